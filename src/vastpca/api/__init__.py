@@ -1,0 +1,1 @@
+"""What Python users call and hold. It only delegates."""

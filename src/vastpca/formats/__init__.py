@@ -1,0 +1,1 @@
+"""Files and objects in; labelled, oriented sources out."""

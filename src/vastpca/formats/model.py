@@ -1,0 +1,82 @@
+"""What a format yields, and what a job receives."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vastpca.sources.base import Source
+from vastpca.sources.views import select
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The ids of the rows or the columns, as text, and what the file says about each."""
+
+    labels: pd.Index | None = None
+    annotations: pd.DataFrame | None = None  # by position
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One matrix as its file or object has it, before anything is oriented or joined."""
+
+    name: str  # for messages: the location without credentials, or the object's type
+    format: str  # such as "GEO series matrix"
+    source: Source
+    rows: Axis = field(default_factory=Axis)
+    columns: Axis = field(default_factory=Axis)
+    samples: str | None = None  # "rows" or "columns", if the format or dimension names say
+    evidence: str = ""  # why, such as "GCTX stores samples in rows"
+    dataset: str | None = None  # the array inside the file
+
+
+@dataclass(frozen=True)
+class Part:
+    """What was understood of one input."""
+
+    name: str
+    format: str
+    dataset: str | None
+    n_samples: int
+    n_features: int
+    samples: str  # "rows" or "columns"
+    evidence: str
+    features_kept: int
+    log: str | None = None
+
+    def __str__(self) -> str:
+        inside = f", {self.dataset}" if self.dataset else ""
+        return (
+            f"{self.name} ({self.format}{inside}): {self.n_samples:,} samples x "
+            f"{self.n_features:,} features; samples in {self.samples} ({self.evidence})"
+        )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """All inputs as one labelled samples x features matrix. Unlabelled axes have positions."""
+
+    source: Source
+    samples: pd.Index
+    features: pd.Index
+    sheet: pd.DataFrame  # one row a sample, in order; it may have no columns
+    parts: tuple[Part, ...]
+    notes: tuple[str, ...] = ()  # what was left out or did not match, for the user
+    logs: np.ndarray | None = None  # per sample, its file's own log setting: a name, "none" or ""
+
+    def take(self, samples: Any = None, features: Any = None) -> "Dataset":
+        """The samples and features at these positions; None keeps a whole axis."""
+        rows = slice(None) if samples is None else samples
+        return replace(
+            self,
+            source=select(self.source, samples, features),
+            samples=self.samples[rows],
+            features=self.features if features is None else self.features[features],
+            sheet=self.sheet.iloc[rows],
+            logs=None if self.logs is None else self.logs[rows],
+        )
+
+    def noting(self, note: str) -> "Dataset":
+        return replace(self, notes=(*self.notes, note))

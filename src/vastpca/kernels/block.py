@@ -1,0 +1,57 @@
+"""What the solvers may ask of one slab of the matrix, whatever its storage."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from vastpca.kernels.buffers import Buffers
+from vastpca.kernels.moments import Moments
+
+
+class Standard(NamedTuple):
+    """Turns a value x into `(x - sample_mean - mean) * weight`. A missing x is `fill` first.
+
+    All are float64 vectors over the tile's features, but `sample_mean` over its samples.
+    """
+
+    fill: np.ndarray
+    mean: np.ndarray
+    weight: np.ndarray | None = None
+    sample_mean: np.ndarray | None = None
+
+
+class Block(Protocol):
+    """Preprocessed rows of the long x short matrix. Operands come in the block's dtype."""
+
+    def matmul(self, right: np.ndarray) -> np.ndarray:
+        """block @ right."""
+
+    def round_trip(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
+        """Return `block @ right`, and add `block.T @ block @ right` to the float64 total."""
+
+    def gram(self, total: np.ndarray, buffers: Buffers) -> None:
+        """Add `block.T @ block` to the float64 total. Only its lower triangle need be right."""
+
+    def squared_norms(self, axis: int) -> np.ndarray:
+        """Float64 sums of squares along an axis."""
+
+    def strips(self, height: int) -> Iterator[np.ndarray]:
+        """The block as dense runs of at most `height` rows."""
+
+
+class Tile(Protocol):
+    """Values as read, samples x features, held in the working dtype without losing their spread.
+
+    A tile may be kept between passes. It goes through these calls in this order; the first two
+    are optional, and `standardised` is repeated, always with the same argument.
+    """
+
+    def moments(self) -> Moments:
+        """Of this tile's values. Infinity makes a feature's mean or squares non-finite."""
+
+    def centred(self, moments: Moments) -> Block:
+        """The tile less its own feature means. Only for a tile with no missing value."""
+
+    def standardised(self, standard: Standard) -> Block:
+        """The preprocessed tile, with the same bits whether or not it was `centred` before."""

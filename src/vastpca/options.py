@@ -1,0 +1,211 @@
+"""Every option, declared once: flags, keyword arguments and config keys all come from here."""
+
+import difflib
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from vastpca.errors import OptionError
+
+DEFAULT_COMPONENTS = 50
+LOGS = ("log2", "log2p1", "log1p")
+AXES = ("rows", "columns")
+
+
+def _integer(least: int) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+        if not (whole or str(value).isdecimal()) or int(value) < least:
+            raise ValueError(f"a whole number of at least {least}")
+        return int(value)
+
+    return parse
+
+
+def _number(above: float, up_to: float = math.inf) -> Callable[[Any], float]:
+    def parse(value: Any) -> float:
+        try:
+            number = float(value)
+        except (TypeError, ValueError):
+            number = math.nan
+        if isinstance(value, bool) or not (above < number <= up_to and math.isfinite(number)):
+            limit = f" and at most {up_to:g}" if up_to < math.inf else ""
+            raise ValueError(f"a number above {above:g}{limit}")
+        return number
+
+    return parse
+
+
+def _size(value: Any) -> int:
+    found = re.fullmatch(r"([\d.]+(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    if not found or found[1].count(".") > 1 or not found[1].strip(".0"):
+        raise ValueError("a size such as 700MB or 4GiB")
+    power = " kmgt".index(found[2] or " ")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
+
+
+def _switch(value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError("true or false")
+    return bool(value)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("text")
+    return os.fspath(value)
+
+
+def _path_or_object(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _table(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError("a table of settings")
+    return dict(value)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """How one option is checked and shown. Without a metavar or choices it is a switch."""
+
+    group: str
+    help: str
+    parse: Callable[[Any], Any] = _text
+    metavar: str | None = None
+    choices: tuple[str, ...] = ()
+    short: str | None = None
+    on_command_line: bool = True
+
+
+def _option(default: Any, group: str, help: str, *args: Any, **kwargs: Any) -> Any:
+    return field(default=default, metadata={"spec": Spec(group, help, *args, **kwargs)})
+
+
+@dataclass(frozen=True)
+class Options:
+    """The checked options of one job. Build it with `Options.of`."""
+
+    # fmt: off
+    dataset: str | None = _option(
+        None, "input", "which array, layer or genome in the file", metavar="PATH")
+    samples: str | None = _option(
+        None, "input", "where the samples lie, as h5py, zarr or a text editor shows the matrix",
+        choices=AXES)
+    sample_labels: str | None = _option(
+        None, "input", "the array of sample ids inside an HDF5 or Zarr file", metavar="PATH")
+    feature_labels: str | None = _option(
+        None, "input", "the array of feature ids inside an HDF5 or Zarr file", metavar="PATH")
+    sheet: Any = _option(
+        None, "input", "sample annotations (CSV, TSV or xlsx), joined by sample id",
+        _path_or_object, "FILE")
+    manifest: str | None = _option(
+        None, "input", "a table of inputs: a path column, and log, samples or dataset per file",
+        metavar="FILE")
+    join: str = _option(
+        "intersection", "input", "which features a collection keeps",
+        choices=("intersection", "union"))
+    duplicates: str | None = _option(
+        None, "input", "how to merge repeated feature ids",
+        choices=("mean", "first", "most-variable"))
+    absent_chunks: str = _option(
+        "error", "input", "stop at a chunk that was never written, or read its fill value",
+        choices=("error", "fill"))
+    where: str | None = _option(
+        None, "input", "keep the samples whose sheet row meets this condition", metavar="EXPR")
+
+    normalize: float | None = _option(
+        None, "preprocessing", "scale each sample to this total", _number(0), "TOTAL")
+    log: str | None = _option(None, "preprocessing", "take logarithms", choices=LOGS)
+    features: Any = _option(
+        None, "preprocessing", "keep the features listed in this file", _path_or_object, "FILE")
+    top_variable: int | None = _option(
+        None, "preprocessing", "keep the N most variable features", _integer(1), "N")
+    variable_by: str = _option(
+        "variance", "preprocessing", "rank features by variance, or as scanpy does for counts",
+        choices=("variance", "dispersion"))
+    transpose: bool = _option(
+        False, "preprocessing", "take features as the points and samples as the dimensions",
+        _switch)
+    missing: str = _option(
+        "mean", "preprocessing", "what to do with missing values",
+        choices=("mean", "drop", "lowrank", "error"))
+    center: str = _option(
+        "features", "preprocessing", "whose means to subtract",
+        choices=("features", "samples", "both", "none"))
+    scale: bool = _option(
+        False, "preprocessing", "divide each feature by its standard deviation", _switch)
+
+    n_components: int | None = _option(
+        None, "solver", f"how many components (default: {DEFAULT_COMPONENTS}, or all that exist)",
+        _integer(1), "N", short="-k")
+    variance: float | None = _option(
+        None, "solver", "keep the fewest components that explain this share of the variance",
+        _number(0, 1), "FRACTION")
+    solver: str = _option(
+        "auto", "solver", "the method", choices=("auto", "gram", "tsqr", "randomized"))
+    tol: float = _option(
+        1e-5, "solver", "the largest relative error of any eigenvalue", _number(1e-14, 1), "T")
+    seed: int = _option(0, "solver", "the seed of the random start", _integer(0), "N")
+
+    memory: int | None = _option(
+        None, "resources", "the peak memory of the process, such as 4GB", _size, "SIZE")
+    threads: int | None = _option(
+        None, "resources", "local threads (default: one a core)", _integer(1), "N")
+    workers: int | None = _option(
+        None, "resources", "start this many local worker processes", _integer(1), "N")
+    scheduler: str | None = _option(
+        None, "resources", "run on the Dask scheduler at this address", metavar="ADDRESS")
+    scheduler_file: str | None = _option(
+        None, "resources", "run on the Dask scheduler that wrote this file", metavar="FILE")
+    cluster: dict[str, Any] | None = _option(
+        None, "resources", "start a dask-jobqueue cluster", _table, on_command_line=False)
+    timeout: float = _option(
+        60.0, "resources", "how long to wait for a scheduler or workers", _number(0), "SECONDS")
+    scratch: str | None = _option(
+        None, "resources", "a folder for temporary files, which every worker can see",
+        metavar="DIR")
+    quiet: bool = _option(False, "resources", "show no progress", _switch)
+
+    output: str | None = _option(
+        None, "output", "the Zarr store to write", metavar="PATH", short="-o")
+    overwrite: bool = _option(False, "output", "replace what vastpca wrote there before", _switch)
+    resume: bool = _option(False, "output", "continue a run that was stopped", _switch)
+    # fmt: on
+
+    @classmethod
+    def of(cls, **given: Any) -> "Options":
+        """Check and convert what a user gave. None stands for the default."""
+        for name in given.keys() - SPECS.keys():
+            close = difflib.get_close_matches(name, SPECS, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else "See `vastpca fit --help`."
+            raise OptionError(f"There is no option {name!r}. {hint}")
+        chosen = {name: _checked(name, value) for name, value in given.items() if value is not None}
+        for rivals in EXCLUSIVE:
+            if len(clash := [flag(name) for name in rivals if name in chosen]) > 1:
+                raise OptionError(f"{' and '.join(clash)} exclude each other. Give one of them.")
+        return cls(**chosen)
+
+
+SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
+EXCLUSIVE = (("n_components", "variance"), ("scheduler", "scheduler_file", "workers", "cluster"))
+
+
+def flag(name: str) -> str:
+    """The command-line spelling of an option."""
+    return "--" + name.replace("_", "-")
+
+
+def _checked(name: str, value: Any) -> Any:
+    spec = SPECS[name]
+    try:
+        if spec.choices and value not in spec.choices:
+            raise ValueError("one of " + ", ".join(spec.choices))
+        return spec.parse(value)
+    except ValueError as expected:
+        raise OptionError(f"{flag(name)} is {value!r}, but must be {expected}.") from None

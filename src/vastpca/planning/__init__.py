@@ -1,0 +1,1 @@
+"""Options, metadata and memory in; a plan out."""

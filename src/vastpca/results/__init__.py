@@ -1,0 +1,1 @@
+"""The record of a fit, its Zarr store, and publishing."""

@@ -1,0 +1,99 @@
+"""Everything that a fit found, as labelled tables, in memory or read from a store on demand."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+DIMENSIONS = {
+    "scores": ("sample", "component"),
+    "loadings": ("feature", "component"),
+    "explained_variance": ("component",),
+    "explained_variance_ratio": ("component",),
+    "singular_values": ("component",),
+    "residual": ("component",),
+    "mean": ("feature",),
+    "scale": ("feature",),
+    "fill": ("feature",),
+    "feature_variance": ("feature",),
+    "squared_norm": ("sample",),
+    "sample": ("sample",),
+    "feature": ("feature",),
+    "component": ("component",),
+}
+
+
+class Record:
+    """The arrays of `DIMENSIONS`, the sample sheet, and the attributes that tell how they arose.
+
+    An array is anything that slices as NumPy's do, so a store's arrays load only when used.
+    `sheet` is a frame with one row a sample, or a function that loads it.
+    """
+
+    def __init__(
+        self,
+        arrays: Mapping[str, Any],
+        attrs: dict[str, Any],
+        sheet: Any = None,
+        location: str | None = None,
+    ) -> None:
+        self.arrays, self.attrs, self.location, self._sheet = arrays, attrs, location, sheet
+
+    @property
+    def n_samples(self) -> int:
+        return self.arrays["scores"].shape[0]
+
+    @property
+    def n_features(self) -> int:
+        return self.arrays["loadings"].shape[0]
+
+    @property
+    def n_components(self) -> int:
+        return self.arrays["scores"].shape[1]
+
+    @property
+    def total_variance(self) -> float:
+        return self.attrs["total_variance"]
+
+    @cached_property
+    def samples(self) -> pd.Index:
+        return self._labels("sample")
+
+    @cached_property
+    def features(self) -> pd.Index:
+        return self._labels("feature")
+
+    @cached_property
+    def components(self) -> pd.Index:
+        return self._labels("component")
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        return pd.DataFrame(self.arrays["scores"][:], self.samples, self.components, copy=False)
+
+    @cached_property
+    def loadings(self) -> pd.DataFrame:
+        return pd.DataFrame(self.arrays["loadings"][:], self.features, self.components, copy=False)
+
+    @cached_property
+    def sheet(self) -> pd.DataFrame:
+        sheet = self._sheet() if callable(self._sheet) else self._sheet
+        return pd.DataFrame(index=self.samples) if sheet is None else sheet.set_axis(self.samples)
+
+    def vector(self, name: str) -> pd.Series:
+        """A one-dimensional array, with its labels."""
+        (dimension,) = DIMENSIONS[name]
+        return pd.Series(self.arrays[name][:], getattr(self, dimension + "s"), name=name)
+
+    def column(self, name: str, component: int) -> np.ndarray:
+        """One component of `scores` or `loadings`, counted from 0, without reading the others."""
+        return np.asarray(self.arrays[name][:, component])
+
+    def _labels(self, dimension: str) -> pd.Index:
+        labels = self.arrays[dimension]
+        if not isinstance(labels, pd.Index):
+            labels = labels[:]
+            labels = pd.Index(labels if labels.dtype.kind in "iu" else labels.astype(object))
+        return labels.rename(dimension)

@@ -1,0 +1,1 @@
+"""The leading right singular vectors of a streamed matrix, three ways."""

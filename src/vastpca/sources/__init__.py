@@ -1,0 +1,1 @@
+"""Picklable readers of rectangles of a matrix."""

@@ -1,0 +1,1 @@
+"""Passes over a matrix, and the runtimes that carry them out."""

@@ -1,0 +1,82 @@
+"""The cores and memory that this process may use."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+from threadpoolctl import ThreadpoolController
+
+# Python with our libraries loaded stays below this; anything more is the caller's own data.
+_OWN_FOOTPRINT = 250_000_000
+_DEFAULT_SHARE = 0.7
+
+
+def resident() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def cores() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quotas = [-(-int(text[0]) // int(text[1])) for text in _cgroup("cpu.max") if text[0] != "max"]
+    return min([usable or 1, *quotas])
+
+
+def allowance(asked: int | None) -> int:
+    """The peak resident size to stay under.
+
+    A process that already holds most of what was asked, as a busy notebook does, cannot be kept
+    under it. There, the request bounds what the job adds.
+    """
+    held = resident()
+    if asked is not None:
+        return asked + held if held > max(asked / 2, _OWN_FOOTPRINT) else asked
+    texts = _cgroup("memory.max") + _cgroup("memory.limit_in_bytes", "memory")
+    limits = [int(text[0]) - held for text in texts if text[0] != "max"]
+    return held + int(_DEFAULT_SHARE * min([psutil.virtual_memory().available, *limits]))
+
+
+@cache
+def _cgroup(name: str, controller: str = "") -> list[list[str]]:
+    """The words of a limit file, in this process's control group and in each one above it.
+
+    Job queues set their limits on a parent group, which Dask's own look-up does not read.
+    """
+    found = []
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controller in controllers.split(","):
+                for level in (Path(group), *Path(group).parents):
+                    file = Path("/sys/fs/cgroup", controller, level.relative_to("/"), name)
+                    with suppress(OSError):
+                        found.append(file.read_text().split())
+    return found
+
+
+class _BlasLimit:
+    """The limit is process-wide, so it holds from the first user's entry to the last one's exit."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._limit = ThreadpoolController().limit(limits=1, user_api="blas")
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limit.restore_original_limits()
+
+
+one_blas_thread = _BlasLimit()

@@ -1,0 +1,1 @@
+"""Whole jobs: their stages, in order."""
