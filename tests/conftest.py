@@ -1,0 +1,49 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data files."""
+    folder = os.environ.get("VASTPCA_TEST_DATA")
+    if not folder:
+        pytest.skip("VASTPCA_TEST_DATA is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def expected(data):
+    """Reference results for those files, from R and LAPACK."""
+    return json.loads((data / "expected.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Two worker processes on loopback. It is not the default client: pass it."""
+    from distributed import Client, LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            memory_limit="2GB",
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
