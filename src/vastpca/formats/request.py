@@ -1,0 +1,15 @@
+"""What the user asked of one input, and what opening it may use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    dataset: str | None = None
+    samples: str | None = None  # only to place labels that would fit either axis
+    sample_labels: str | None = None
+    feature_labels: str | None = None
+    absent_chunks: str = "error"
+    scratch: Callable[[], str]  # a fresh file path, in a folder that lives as long as the job
+    memory: int  # bytes
