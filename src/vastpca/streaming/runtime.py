@@ -41,6 +41,10 @@ class Runtime(ABC):
     def call(self, function: Callable[..., T], *args: Any) -> T:
         """Call a function once, where the data can be seen."""
 
+    def everywhere(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """Call a quick function on every worker. An error names the worker that raised it."""
+        return [self.call(function, *args)]
+
     @abstractmethod
     def shelves(self, sizes: Sequence[int]) -> list[Any]:
         """An empty `Shelf` of each size, as graph values that live while the caller holds them."""

@@ -1,0 +1,114 @@
+"""The start of a run that writes a store: refusals, leftovers of earlier runs, and resuming."""
+
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from vastpca.errors import InputError, OptionError, OutputError, listing
+from vastpca.results.owners import Owner, is_running, this_process
+from vastpca.results.places import Place, write_errors
+from vastpca.results.staging import Staging, check_replaceable, prefix
+from vastpca.sources.locations import expand
+
+__all__ = ["Staging", "begin", "check"]
+
+
+def check(output: str, *, inputs: Sequence[str], overwrite: bool) -> None:
+    """Refuse an output that may not or cannot be written. Nothing is changed."""
+    place = Place.resolved(output)
+    for source in map(Place.resolved, _matches(inputs)):
+        if place.holds(source) or source.holds(place):
+            raise OutputError(
+                f"The output {place} overlaps the input {source}. Give an --output outside it."
+            )
+    if place.parent.location.endswith(":/"):
+        raise OutputError(f"{place} is a whole bucket. Give an --output inside it.")
+    with write_errors(place):
+        check_replaceable(place, overwrite)
+        if not place.is_remote:
+            above = next(path for path in Path(place.location).parents if path.exists())
+            if not (above.is_dir() and os.access(above, os.W_OK | os.X_OK)):
+                raise OutputError(
+                    f"Cannot write {place}: {above} is not a writable folder. Give another "
+                    "--output."
+                )
+
+
+def begin(
+    output: str,
+    *,
+    inputs: Sequence[str],
+    overwrite: bool,
+    resume: bool = False,
+    identity: dict[str, Any] | None = None,
+    owner: Owner | None = None,
+) -> Staging:
+    """Make this run's staging place, or with `resume` take over that of a stopped run.
+
+    `identity` is JSON that must be equal for a run to be resumed. `owner` is the driver's
+    `this_process()`, for when this is called on a worker.
+    """
+    place = Place.resolved(output)
+    identity = json.loads(json.dumps(identity))
+    with write_errors(place):
+        earlier = _earlier_runs(place)
+        stopped = [run for run, about in earlier.items() if is_running(about["owner"]) is False]
+        for run in stopped:
+            Staging(place, run).restore()
+        check(output, inputs=inputs, overwrite=overwrite)
+        resumed = _resumable(place, earlier, identity) if resume else None
+        for run in set(stopped) - {resumed}:
+            Staging(place, run).discard()
+        staging = Staging(place, resumed or uuid.uuid4().hex[:16], overwrite)
+        try:
+            staging.claim(owner or this_process(), identity)
+        except OSError:
+            if not resumed:
+                staging.discard()
+            raise
+    return staging
+
+
+def _matches(inputs: Sequence[str]) -> Iterator[str]:
+    for pattern in inputs:
+        yield pattern
+        with suppress(InputError):  # Opening the data reports an absent input.
+            yield from expand(pattern)
+
+
+def _earlier_runs(output: Place) -> dict[str, dict[str, Any]]:
+    pattern = re.compile(re.escape(prefix(output)) + "([0-9a-f]{16})")
+    runs = [found[1] for name in output.parent.names() if (found := pattern.fullmatch(name))]
+    # A folder without a description may be another run's first moment.
+    return {run: about for run in runs if (about := Staging(output, run).description())}
+
+
+def _resumable(output: Place, earlier: dict[str, dict[str, Any]], identity: Any) -> str | None:
+    for about in earlier.values():
+        if is_running(owner := about["owner"]):
+            raise OutputError(
+                f"Process {owner['pid']} on {owner['host']} is still writing {output}. Wait for "
+                "it or stop it, then --resume."
+            )
+    changes = {run: list(_changes(about["identity"], identity)) for run, about in earlier.items()}
+    closest = min(changes, key=lambda run: len(changes[run]), default=None)
+    if closest and changes[closest]:
+        raise OptionError(
+            f"Cannot resume {output}: {listing(changes[closest])} changed since that run. Undo "
+            "the change, or leave out --resume to start again."
+        )
+    return closest
+
+
+def _changes(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
+    """The names of the entries that differ, such as `scale (options)`."""
+    if isinstance(old, dict) and isinstance(new, dict) and len(path) < 2:
+        for key in old | new:
+            yield from _changes(old.get(key), new.get(key), (*path, key))
+    elif old != new:
+        yield f"{path[1]} ({path[0]})" if len(path) == 2 else "".join(path) or "the job"

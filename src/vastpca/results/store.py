@@ -1,0 +1,184 @@
+"""A record as a Zarr group: writing it into a staging place, and opening it again."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import DTypeLike
+
+from vastpca.errors import InputError, OutputError, listing
+from vastpca.results import marks
+from vastpca.results.labels import StoredLabels
+from vastpca.results.places import REMEDY, Place, read_errors, write_errors
+from vastpca.results.record import DIMENSIONS, Record
+from vastpca.results.shards import StoredArray
+from vastpca.results.staging import Staging
+from vastpca.sources.locations import zarr_store
+
+FORMAT_VERSION = 1
+_CHUNK_CELLS = 4_000_000
+T = TypeVar("T")
+
+
+def create_array(
+    staging: Staging, name: str, shape: tuple[int, ...], dtype: DTypeLike, chunk_rows: int
+) -> StoredArray:
+    """An array for tasks to fill. A name outside `DIMENSIONS` is not published.
+
+    An earlier array of that name is replaced, unless its layout is the same: a resumed run
+    finds what its finished passes wrote.
+    """
+    place = (staging.store if name in DIMENSIONS else staging.work) / name
+    shape = tuple(map(int, shape))
+    chunk_rows = max(1, min(int(chunk_rows), shape[0]))
+    array = StoredArray(place, shape, np.dtype(dtype), chunk_rows, staging.output)
+    array.create(DIMENSIONS.get(name))
+    return array
+
+
+def write_record(
+    staging: Staging, arrays: Mapping[str, Any], attrs: dict[str, Any], sheet: pd.DataFrame | None
+) -> None:
+    """Write the arrays that tasks did not, the sheet and the attributes."""
+    store = staging.store
+    with write_errors(staging.output):
+        for name, values in arrays.items():
+            if not isinstance(values, StoredArray):
+                _write_array(staging, name, values)
+        for name in DIMENSIONS:
+            metadata = (store / name / marks.ROOT).read_json()
+            from_tasks = isinstance(arrays.get(name), StoredArray | None)
+            if metadata and from_tasks:
+                _check_complete(StoredArray.described(store / name, metadata, staging.output))
+        attributes = attrs | {"format_version": FORMAT_VERSION}
+        root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+        (store / marks.ROOT).write_json(root)
+        if sheet is not None and len(sheet.columns):
+            from vastpca.formats.frames_in_zarr import write_frame
+
+            write_frame(_sheet_group(store, "a"), sheet)
+
+
+def open_record(location: str | os.PathLike) -> Record:
+    """The result in a store. Each array is read when it is used."""
+    store = Place.resolved(location)
+    with read_errors(store):
+        root = (store / marks.ROOT).read_json()
+        _check_result(store, root)
+        version = _Version(store, marks.mark_of(root)["run"])
+        version.read(partial(_check_sizes, store, marks.mark_of(root)["members"]))
+    attrs = {key: value for key, value in root["attributes"].items() if key != "vastpca"}
+    nodes = root["consolidated_metadata"]["metadata"]
+    arrays = {}
+    for name in (name for name in DIMENSIONS if name in nodes):
+        kind = StoredLabels if nodes[name]["data_type"] == "string" else StoredArray
+        arrays[name] = _Guarded(kind.described(store / name, nodes[name], store), version)
+    sheet = partial(version.read, partial(_read_sheet, store)) if "sheet" in nodes else None
+    return Record(arrays, attrs, sheet, store.location)
+
+
+def load_record(location: str | os.PathLike) -> Record:
+    """The whole result in memory, for a client that cannot see the store."""
+    lazy = open_record(location)
+    arrays = {name: array[:] for name, array in lazy.arrays.items()}
+    return Record(arrays, lazy.attrs, lazy.sheet.reset_index(drop=True), lazy.location)
+
+
+def _write_array(staging: Staging, name: str, values: Any) -> None:
+    values = np.asarray(values)
+    if values.dtype.kind in "fiub":
+        chunk_rows = _CHUNK_CELLS // max(1, values[:1].size)
+        array = create_array(staging, name, values.shape, values.dtype, chunk_rows)
+        array.write(slice(None), values)
+    else:
+        StoredLabels(staging.store / name, values.shape, staging.output).write(values)
+
+
+def _check_complete(array: StoredArray) -> None:
+    if not array.is_complete():
+        raise OutputError(
+            f"Parts of {array.place.name} are missing from {array.place}. Check that all workers "
+            "share that storage, and run again without --resume."
+        )
+
+
+def _sheet_group(store: Place, mode: Any) -> Any:
+    import zarr
+
+    files = zarr_store((store / "sheet").location, read_only=mode == "r")
+    return zarr.open_group(files, mode=mode, zarr_format=3, use_consolidated=False)
+
+
+def _read_sheet(store: Place) -> pd.DataFrame:
+    from vastpca.formats.frames_in_zarr import read_frame
+
+    with read_errors(store, "the sheet"):
+        return read_frame(_sheet_group(store, "r"))
+
+
+def _check_result(store: Place, root: dict[str, Any]) -> None:
+    mark = marks.mark_of(root)
+    if not root and not store.exists():
+        raise InputError(f"There is no result at {store}. Give the --output of a finished fit.")
+    if mark and not mark.get("complete"):
+        raise InputError(f"{store} is unfinished. Wait for its run, or repeat it with --resume.")
+    version = root["attributes"].get("format_version") if mark else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{store} has format {version}, and this vastpca reads up to {FORMAT_VERSION}. "
+            "Upgrade vastpca."
+        )
+    if version is None or "scores" not in mark.get("members", ()):
+        raise InputError(
+            f"{store} is not a finished vastpca result. Give the --output of `vastpca fit`."
+        )
+    if not root.get("consolidated_metadata"):
+        raise InputError(f"{store} is damaged: its list of arrays is gone. {REMEDY}")
+
+
+def _check_sizes(store: Place, written: dict[str, int]) -> None:
+    found = marks.member_sizes(store.sizes())
+    if damaged := [name for name, size in written.items() if found.get(name) != size]:
+        raise InputError(
+            f"{store} is damaged: chunks of {listing(damaged)} are absent or changed. {REMEDY}"
+        )
+
+
+@dataclass(frozen=True)
+class _Version:
+    """The result that one run left at a place where later runs may leave theirs."""
+
+    store: Place
+    run: str
+
+    def read(self, reader: Callable[[], T]) -> T:
+        try:
+            return reader()
+        finally:
+            # Checked afterwards: if the mark is still there, so was everything just read.
+            with read_errors(self.store):
+                if marks.read_mark(self.store).get("run") != self.run:
+                    raise InputError(
+                        f"{self.store} was replaced or removed after it was opened. Open it again."
+                    )
+
+
+class _Guarded:
+    """An array of one version of a store."""
+
+    def __init__(self, array: StoredArray | StoredLabels, version: _Version) -> None:
+        self.shape, self.dtype = array.shape, array.dtype
+        self._array, self._version = array, version
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return self._version.read(lambda: self._array[index])
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
