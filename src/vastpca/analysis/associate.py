@@ -1,0 +1,149 @@
+"""Which sheet columns do the components follow, and which columns follow each other?"""
+
+from collections.abc import Iterable
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import betainc, chdtrc
+
+from vastpca.analysis.annotations import CATEGORY, NUMBER, kinds_of, sheet_of
+from vastpca.analysis.statistics import false_discovery_rates, reciprocal
+from vastpca.analysis.variance import n_nonzero
+from vastpca.errors import listing
+from vastpca.results.record import Record
+
+
+class _Variable(NamedTuple):
+    name: str
+    kind: str
+    values: np.ndarray  # numbers, or the codes 0, 1, ... of categories
+    known: np.ndarray
+
+
+class _Link(NamedTuple):
+    """How closely two variables go together. The default is for a pair that cannot be tested."""
+
+    n: int
+    r2: float = 0.0
+    p: float = 1.0
+    r: float = np.nan
+
+
+def associate(
+    record: Record, sheet: Any = None, categorical: Iterable[str] = (), numeric: Iterable[str] = ()
+) -> pd.DataFrame:
+    """Every component that has variance against every usable sheet column.
+
+    `r2` is eta squared for categories and the squared correlation `r` for numbers; `p` is from
+    the F test, and `q` the false discovery rate over the whole table. Each column is tested on
+    the `n` samples that have a value.
+    """
+    variables, notes = _variables(sheet_of(record, sheet), categorical, numeric)
+    everyone = np.ones(record.n_samples, dtype=bool)
+    pairs, links = [], []
+    for index in range(n_nonzero(record) if variables else 0):
+        scores = record.column("scores", index).astype(np.float64)
+        component = _Variable(record.components[index], NUMBER, scores, everyone)
+        pairs += [(component.name, variable.name, variable.kind) for variable in variables]
+        links += [_link(component, variable) for variable in variables]
+    table = _table(pairs, ["component", "variable", "treated_as"], links, notes)
+    return table[["component", "variable", "r2", "p", "q", "treated_as", "n", "r"]]
+
+
+def confounding(
+    record: Record, sheet: Any = None, categorical: Iterable[str] = (), numeric: Iterable[str] = ()
+) -> pd.DataFrame:
+    """Every pair of usable sheet columns, the closest first.
+
+    Between two sets of categories `r2` is Cramér's V squared. `confounded` is "fully" where one
+    column determines the other, "partly" where q < 0.05 and r2 >= 0.1, and otherwise "no".
+    """
+    variables, notes = _variables(sheet_of(record, sheet), categorical, numeric)
+    pairs = list(combinations(variables, 2))
+    names = [(one.name, other.name, f"{one.kind} x {other.kind}") for one, other in pairs]
+    links = [_link(*pair) for pair in pairs]
+    table = _table(names, ["variable", "other", "treated_as"], links, notes)
+    table["confounded"] = np.select(
+        [table.r2 > 1 - 1e-9, (table.q < 0.05) & (table.r2 >= 0.1)], ["fully", "partly"], "no"
+    )
+    table = table[["variable", "other", "r2", "p", "q", "confounded", "treated_as", "n"]]
+    return table.sort_values("r2", ascending=False, kind="stable", ignore_index=True)
+
+
+def _variables(
+    sheet: pd.DataFrame, categorical: Iterable[str], numeric: Iterable[str]
+) -> tuple[list[_Variable], list[str]]:
+    """The usable columns, and sentences on how all were treated."""
+    variables, names = [], dict[str, list[str]]()
+    for name, kind in kinds_of(sheet, categorical, numeric).items():
+        names.setdefault(kind, []).append(name)
+        if kind == NUMBER:
+            numbers = sheet[name].to_numpy(np.float64, na_value=np.nan)
+            variables.append(_Variable(name, kind, numbers, np.isfinite(numbers)))
+        elif kind == CATEGORY:
+            codes = pd.factorize(sheet[name])[0]
+            variables.append(_Variable(name, kind, codes, codes >= 0))
+    wording = {CATEGORY: "Categories", NUMBER: "Numbers (declare codes with --categorical)"}
+    notes = [
+        f"{wording.get(kind, f'Left out as {kind}')}: {listing(columns, 20)}."
+        for kind, columns in names.items()
+    ]
+    return variables, [*sheet.attrs.get("notes", ()), *notes]
+
+
+def _table(
+    pairs: list[tuple[str, str, str]], headings: list[str], links: list[_Link], notes: list[str]
+) -> pd.DataFrame:
+    measures = pd.DataFrame(links, columns=_Link._fields, dtype=float).astype({"n": int})
+    table = pd.DataFrame(pairs, columns=headings).join(measures)
+    table["q"] = false_discovery_rates(table.p)
+    table.attrs["notes"] = notes
+    return table
+
+
+def _link(one: _Variable, other: _Variable) -> _Link:
+    if one.kind == CATEGORY:
+        one, other = other, one
+    known = one.known & other.known
+    x, y = (one.values, other.values) if known.all() else (one.values[known], other.values[known])
+    if len(x) < 3 or x.min() == x.max() or y.min() == y.max():
+        return _Link(len(x))
+    if one.kind == CATEGORY:
+        return _cramer(x, y)
+    return _eta(x, y) if other.kind == CATEGORY else _pearson(x, y)
+
+
+def _unit(numbers: np.ndarray) -> np.ndarray:
+    centred = numbers - numbers.mean()
+    centred /= np.linalg.norm(centred)
+    return centred
+
+
+def _f_test(r2: float, n: int, terms: int) -> _Link:
+    r2, residual_terms = min(r2, 1.0), n - terms - 1
+    if residual_terms < 1:
+        return _Link(n)
+    return _Link(n, r2, betainc(residual_terms / 2, terms / 2, 1 - r2))
+
+
+def _pearson(x: np.ndarray, y: np.ndarray) -> _Link:
+    r = float(np.clip(_unit(x) @ _unit(y), -1, 1))
+    return _f_test(r**2, len(x), 1)._replace(r=r)
+
+
+def _eta(numbers: np.ndarray, codes: np.ndarray) -> _Link:
+    sizes, sums = np.bincount(codes), np.bincount(codes, _unit(numbers))
+    return _f_test(float(sums**2 @ reciprocal(sizes)), len(codes), np.count_nonzero(sizes) - 1)
+
+
+def _cramer(rows: np.ndarray, columns: np.ndarray) -> _Link:
+    row_sizes, column_sizes = np.bincount(rows), np.bincount(columns)
+    # Only occupied cells are counted: the whole table could be larger than memory.
+    cells = pd.Series(rows * len(column_sizes) + columns).value_counts(sort=False)
+    row, column = np.divmod(cells.index.to_numpy(), len(column_sizes))
+    phi2 = max(np.sum(cells.to_numpy() ** 2 / (row_sizes[row] * column_sizes[column])) - 1, 0)
+    terms = np.count_nonzero(row_sizes) - 1, np.count_nonzero(column_sizes) - 1
+    p = chdtrc(terms[0] * terms[1], len(rows) * phi2)
+    return _Link(len(rows), min(phi2 / min(terms), 1.0), p)

@@ -1,0 +1,59 @@
+"""What was fitted, in brief. Every fit ends with this, so it imports nothing heavy."""
+
+from typing import Any
+
+from vastpca.analysis.variance import variance_table
+from vastpca.formats.model import Part
+from vastpca.results.record import Record
+
+_INPUTS_SHOWN = 5
+
+
+def summary(record: Record) -> dict[str, Any]:
+    """The facts of a fit, ready for JSON."""
+    vectors = ("explained_variance", "explained_variance_ratio", "singular_values", "residual")
+    return {
+        "output": record.location,
+        "n_samples": record.n_samples,
+        "n_features": record.n_features,
+        "n_components": record.n_components,
+        **{name: record.vector(name).tolist() for name in vectors},
+        **record.attrs,
+    }
+
+
+def headline(record: Record) -> str:
+    explained = min(record.vector("explained_variance_ratio").sum(), 1)
+    return (
+        f"{record.n_samples:,} samples x {record.n_features:,} features, "
+        f"{counted(record.n_components, 'component')}, {explained:.1%} of the variance"
+    )
+
+
+def describe(record: Record, rows: int = 5) -> str:
+    """What was read, the notes, how it was solved, and the first `rows` components."""
+    attrs = record.attrs
+    lines = [f"Read {Part(**part)}" for part in attrs["inputs"][:_INPUTS_SHOWN]]
+    if (others := len(attrs["inputs"]) - _INPUTS_SHOWN) > 0:
+        lines.append(f"... and {counted(others, 'more input')}")
+    lines += attrs["notes"]
+    lines += [
+        f"PCA of {headline(record)}",
+        f"Solver {attrs['solver']}, {counted(attrs['passes'], 'pass', 'passes')}, "
+        f"{attrs['seconds']:.1f} s, largest residual {record.vector('residual').max():.1e}",
+        "",
+        f"{'':6}{'eigenvalue':>12}{'singular value':>16}{'sum of squares':>16}"
+        f"{'ratio':>9}{'cumulative':>12}",
+    ]
+    lines += [
+        f"{row.Index:6}{row.eigenvalue:12.6g}{row.singular_value:16.6g}"
+        f"{row.sum_of_squares:16.6g}{row.ratio:9.2%}{row.cumulative_ratio:12.2%}"
+        for row in variance_table(record).head(rows).itertuples()
+    ]
+    if record.n_components > rows:
+        lines.append(f"... and {record.n_components - rows:,} more")
+    return "\n".join(lines)
+
+
+def counted(number: int, one: str, many: str | None = None) -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"

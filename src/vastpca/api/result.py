@@ -1,0 +1,213 @@
+"""The result that users hold. Each method hands its question to one analysis.
+
+Analyses that need SciPy, Matplotlib or AnnData are imported when first asked.
+"""
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from vastpca.analysis import correlations, patterns, phases, retention, summary, top, variance
+from vastpca.analysis.lookup import Axis, Component, Components
+from vastpca.results.files import FilePath
+from vastpca.results.record import Record
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from xarray import Dataset
+
+    from vastpca.report.plotter import Plotter
+
+
+def open_result(location: FilePath) -> "Result":
+    """Open a result store. It needs neither the data nor a cluster."""
+    from vastpca.results.store import open_record
+
+    return Result(open_record(os.fspath(location)))
+
+
+class Result:
+    """A fitted PCA. Components are named 1 or "PC1"; arrays load when first used."""
+
+    def __init__(self, record: Record, data: Any = None) -> None:
+        self.record = record
+        self._data = data
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """Samples x components: the preprocessed data times the loadings."""
+        return self.record.scores
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """Features x components, each of unit length."""
+        return self.record.loadings
+
+    @property
+    def explained_variance(self) -> pd.Series:
+        """The eigenvalues, with divisor n - 1."""
+        return self.record.vector("explained_variance")
+
+    @property
+    def explained_variance_ratio(self) -> pd.Series:
+        """The eigenvalues over the total variance, fitted or not."""
+        return self.record.vector("explained_variance_ratio")
+
+    @property
+    def singular_values(self) -> pd.Series:
+        return self.record.vector("singular_values")
+
+    @property
+    def residual(self) -> pd.Series:
+        """How far each component is from an exact singular triplet, relative to its size."""
+        return self.record.vector("residual")
+
+    @property
+    def mean(self) -> pd.Series:
+        return self.record.vector("mean")
+
+    @property
+    def scale(self) -> pd.Series:
+        return self.record.vector("scale")
+
+    @property
+    def samples(self) -> pd.Index:
+        return self.record.samples
+
+    @property
+    def features(self) -> pd.Index:
+        return self.record.features
+
+    @property
+    def sheet(self) -> pd.DataFrame:
+        """The annotations of the samples, in the order of `scores`."""
+        return self.record.sheet
+
+    @property
+    def n_components(self) -> int:
+        return self.record.n_components
+
+    @property
+    def total_variance(self) -> float:
+        return self.record.total_variance
+
+    @property
+    def noise_variance(self) -> float:
+        """The mean variance of the dimensions left out, as in scikit-learn."""
+        return variance.noise_variance(self.record)
+
+    @property
+    def solver(self) -> str:
+        return self.attrs["solver"]
+
+    @property
+    def passes(self) -> int:
+        return self.attrs["passes"]
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """How the result arose: options, inputs, notes and versions."""
+        return self.record.attrs
+
+    def variance_table(self) -> pd.DataFrame:
+        """Each component's eigenvalue, singular value, sum of squares and share of variance."""
+        return variance.variance_table(self.record)
+
+    def retention(self, fraction: float = 0.9) -> pd.DataFrame:
+        """How many components to keep, by each rule."""
+        return retention.retention(self.record, fraction)
+
+    def top_features(self, components: Components = None, n: int = 10) -> pd.DataFrame:
+        """The `n` strongest features at each end of each component."""
+        return top.top_features(self.record, components, n)
+
+    def recipe(self, component: Component = 1, n: int = 5) -> str:
+        """A component as a sum of its strongest features."""
+        return top.recipe(self.record, component, n)
+
+    def correlations(self, axis: Axis = "features") -> pd.DataFrame:
+        """The correlation of each of the "features" or "samples" with each component."""
+        return correlations.correlations(self.record, axis)
+
+    def squared_cosines(self, axis: Axis = "features") -> pd.DataFrame:
+        """The share of each of the "features" or "samples" that each component explains."""
+        return correlations.squared_cosines(self.record, axis)
+
+    def contributions(self, axis: Axis = "features") -> pd.DataFrame:
+        """The percentage of each component that each of the "features" or "samples" gives."""
+        return correlations.contributions(self.record, axis)
+
+    def whitened_scores(self) -> pd.DataFrame:
+        """Scores of unit variance."""
+        return patterns.whitened_scores(self.record)
+
+    def eigengenes(self) -> pd.DataFrame:
+        """The components as patterns of unit length over the arrays."""
+        return patterns.eigengenes(self.record)
+
+    def eigenarrays(self) -> pd.DataFrame:
+        """The components as patterns of unit length over the genes."""
+        return patterns.eigenarrays(self.record)
+
+    def phases(self, axis: Axis = "samples", components: Components = (1, 2)) -> pd.DataFrame:
+        """Phase and amplitude of the "samples" or "features" in the plane of two components."""
+        return phases.phases(self.record, axis, components)
+
+    def associate(
+        self, sheet: Any = None, categorical: Iterable[str] = (), numeric: Iterable[str] = ()
+    ) -> pd.DataFrame:
+        """Each component against each column of the stored sheet and of a given one."""
+        from vastpca.analysis.associate import associate
+
+        return associate(self.record, sheet, categorical, numeric)
+
+    def confounding(
+        self, sheet: Any = None, categorical: Iterable[str] = (), numeric: Iterable[str] = ()
+    ) -> pd.DataFrame:
+        """Each sheet column against each other one."""
+        from vastpca.analysis.associate import confounding
+
+        return confounding(self.record, sheet, categorical, numeric)
+
+    def outliers(self, n_components: int | None = None, alpha: float = 0.05) -> pd.DataFrame:
+        """Each sample's T-squared and distance to the subspace, with limits and a verdict."""
+        from vastpca.analysis.outliers import outliers
+
+        return outliers(self.record, n_components, alpha)
+
+    def dominated_components(self) -> pd.DataFrame:
+        """The components that are mostly one sample."""
+        from vastpca.analysis.outliers import dominated_components
+
+        return dominated_components(self.record)
+
+    @cached_property
+    def plot(self) -> "Plotter":
+        """Figures, such as `result.plot.scores()`."""
+        from vastpca.report.plotter import Plotter
+
+        return Plotter(self.record)
+
+    def report(self, path: FilePath, *, sheet: Any = None, overwrite: bool = False) -> None:
+        """Write a self-contained HTML report."""
+        from vastpca.report.page import write_report
+
+        write_report(self.record, path, sheet=sheet, overwrite=overwrite)
+
+    def summary(self) -> dict[str, Any]:
+        """The facts of the fit, ready for JSON."""
+        return summary.summary(self.record)
+
+    def __str__(self) -> str:
+        return summary.describe(self.record)
+
+    def __repr__(self) -> str:
+        return f"<vastpca.Result: {summary.headline(self.record)}>"
+
+    def _repr_html_(self) -> str:
+        from vastpca.report.notebook import result_html
+
+        return result_html(self.record)

@@ -1,0 +1,52 @@
+"""Writes single files, such as tables and figures, whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from vastpca.errors import OutputError
+from vastpca.results.record import Record
+
+FilePath = str | os.PathLike[str]
+
+
+@contextmanager
+def writing(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a temporary sibling of `path`, with its suffix, and rename it into place."""
+    if "://" in os.fspath(path):
+        raise OutputError("Tables and figures are written to local files. Give -o a path.")
+    target = Path(path).expanduser()
+    partial = target.parent / f".partial-{secrets.token_hex(4)}{target.suffix}"
+    try:
+        _check_free(target, overwrite)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        _check_free(target, overwrite)  # It may have appeared meanwhile.
+        partial.replace(target)
+    except OSError as error:
+        raise OutputError(
+            f"Cannot write {target}: {error.strerror or error}. Give -o another path."
+        ) from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def protect_inputs(path: FilePath, record: Record, *others: object) -> None:
+    """Refuse to write over a file that the fit read, or over one of `others`."""
+    options = record.attrs.get("options", {})
+    read = [part["name"] for part in record.attrs.get("inputs", ())]
+    read += [options.get(name) for name in ("sheet", "features", "manifest")]
+    for source in (*read, *others):
+        with suppress(OSError):
+            if isinstance(source, str | os.PathLike) and Path(path).expanduser().samefile(source):
+                raise OutputError(f"{path} is an input, and is never replaced. Change -o.")
+
+
+def _check_free(target: Path, overwrite: bool) -> None:
+    if target.exists() and not target.is_file():
+        raise OutputError(f"{target} is not a regular file. Give -o the name of a file.")
+    if target.exists() and not overwrite:
+        raise OutputError(f"{target} exists. Add --overwrite to replace it, or change -o.")
