@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from vastpca.analysis import correlations, patterns, phases, retention, summary, top, variance
+from vastpca.analysis import (
+    correlations,
+    export,
+    patterns,
+    phases,
+    retention,
+    summary,
+    top,
+    variance,
+)
 from vastpca.analysis.lookup import Axis, Component, Components
 from vastpca.results.files import FilePath
 from vastpca.results.record import Record
@@ -19,6 +28,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from xarray import Dataset
 
+    from vastpca.analysis.enrich import GeneSets
     from vastpca.report.plotter import Plotter
 
 
@@ -183,6 +193,50 @@ class Result:
         from vastpca.analysis.outliers import dominated_components
 
         return dominated_components(self.record)
+
+    def enrich(
+        self,
+        sets: "GeneSets",
+        components: Components = None,
+        min_size: int = 3,
+        signed: bool = True,
+    ) -> pd.DataFrame:
+        """Gene sets, from a GMT file or a mapping, against each component's loadings."""
+        from vastpca.analysis.enrich import enrich
+
+        return enrich(self.record, sets, components, min_size, signed)
+
+    def set_activity(
+        self,
+        sets: "GeneSets",
+        components: Components = None,
+        min_size: int = 3,
+        only: Iterable[str] = (),
+    ) -> pd.DataFrame:
+        """Each gene set's mean value in each sample, as the components reconstruct it."""
+        from vastpca.analysis.enrich import set_activity
+
+        return set_activity(self.record, sets, components, min_size, only)
+
+    def export(self, path: FilePath, table: str = "scores", *, overwrite: bool = False) -> None:
+        """Write a table as .tsv, .csv or .xlsx, or the whole result as .h5ad."""
+        export.export(self.record, path, table, overwrite)
+
+    def to_xarray(self) -> "Dataset":
+        """All arrays, labelled, with the sheet as coordinates."""
+        return export.to_xarray(self.record)
+
+    def to_anndata(self) -> "AnnData":
+        """An AnnData without X, with the result where scanpy looks for it."""
+        from vastpca.analysis.scanpy_slots import to_anndata
+
+        return to_anndata(self.record)
+
+    def annotate(self, adata: "AnnData") -> None:
+        """Fill `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]` of an existing AnnData."""
+        from vastpca.analysis.scanpy_slots import annotate
+
+        annotate(self.record, adata)
 
     @cached_property
     def plot(self) -> "Plotter":

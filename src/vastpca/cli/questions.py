@@ -1,0 +1,165 @@
+"""The commands that ask a question of a result. Each prints an answer, or writes a table."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import vastpca
+from vastpca.cli.output import add_output, deliver, print_table
+
+if TYPE_CHECKING:
+    from vastpca.api.result import Result
+
+_COMPONENTS_PRINTED = 3
+
+
+def register(commands: Any) -> None:
+    add = _command(commands, _show, "show", "variance explained, and how many components to keep")
+    add("--fraction", type=float, default=0.9, help="the share of variance to keep (default: 0.9)")
+    add("--rules", action="store_true", help="only the table of how many components to keep")
+    add("--json", action="store_true", help="print the facts of the fit as JSON")
+
+    add = _command(commands, _top, "top", "the strongest features at both ends of components")
+    add("--components", **_list("PC", f"default: print {_COMPONENTS_PRINTED}, write all"))
+    add("-n", type=int, default=10, help="features at each end (default: 10)")
+
+    add = _command(commands, _associate, "associate", "components against the sample sheet")
+    add("--sheet", metavar="FILE", help="annotations beside those stored, joined by sample id")
+    add("--categorical", **_list("COLUMN", "numbers that are codes for categories"))
+    add("--numeric", **_list("COLUMN", "numbers that are quantities despite a name like batch"))
+    add("--confounding", action="store_true", help="only the table of columns against columns")
+
+    add = _command(commands, _outliers, "outliers", "samples that stand out, and why")
+    add("-k", "--n-components", type=int, metavar="N", help="default: samples / 10, at most 10")
+    add("--alpha", type=float, default=0.05, help="the chance of any false alarm (default: 0.05)")
+    add("--dominated", action="store_true", help="only the components that one sample dominates")
+
+    add = _command(commands, _enrich, "enrich", "gene sets against the loadings")
+    add("--sets", metavar="FILE.gmt", required=True, help="gene sets or regulators' targets")
+    add("--components", **_list("PC", "default: all"))
+    add("--min-size", type=int, default=3, metavar="N", help="skip smaller sets (default: 3)")
+    add("--unsigned", action="store_true", help="find sets that have members at both ends")
+    add("--activity", action="store_true", help="give each set's activity in each sample instead")
+    add("--only", **_list("SET", "give the activity of these sets"))
+
+    add = _command(commands, _phases, "phases", "order samples or features along a cycle")
+    add("--components", **_list("PC", "the two that span the cycle (default: 1,2)"))
+    add("--axis", choices=("samples", "features"), default="samples", help="default: samples")
+
+    add = _command(commands, _export, "export", "a table for R or Excel, or an .h5ad for scanpy")
+    add(
+        "--table",
+        default="scores",
+        metavar="NAME",
+        help="scores (default), annotated-scores, whitened-scores, loadings, variance, features, "
+        "sheet, eigengenes, eigenarrays, or feature- or sample- with correlations, contributions "
+        "or cos2",
+    )
+
+
+def _command(
+    commands: Any, answer: Callable[["Result", Namespace], None], name: str, about: str
+) -> Callable[..., Any]:
+    parser: ArgumentParser = commands.add_parser(name, help=about, description=about)
+    parser.add_argument("result", metavar="RESULT", help="the store that fit wrote")
+    add_output(parser)
+    parser.set_defaults(run=lambda given: answer(vastpca.open_result(given.result), given))
+    return parser.add_argument
+
+
+def _list(item: str, about: str) -> dict[str, Any]:
+    """The settings of a flag that takes items between commas, and may be repeated."""
+    return {
+        "action": "extend",
+        "type": lambda text: text.split(","),
+        "default": [],
+        "metavar": f"{item},...",
+        "help": about,
+    }
+
+
+def _show(result: "Result", given: Namespace) -> None:
+    from vastpca.analysis.summary import describe
+
+    rules = result.retention(given.fraction)
+    if given.json:
+        print(json.dumps(result.summary(), indent=2))
+    if given.rules or given.output:
+        deliver(rules if given.rules else result.variance_table(), given, result.record)
+    elif not given.json:
+        print(describe(result.record, rows=20), "\nHow many components to keep", sep="\n")
+        print_table(rules)
+
+
+def _top(result: "Result", given: Namespace) -> None:
+    if given.output:
+        deliver(result.top_features(given.components or None, given.n), given, result.record)
+        return
+    components = given.components or result.record.components[:_COMPONENTS_PRINTED]
+    for name, table in result.top_features(components, given.n).groupby("component", sort=False):
+        print(result.recipe(name))
+        print_table(table.drop(columns="component"), rows=len(table))
+        print()
+
+
+def _associate(result: "Result", given: Namespace) -> None:
+    columns = given.sheet, given.categorical, given.numeric
+    if given.confounding:
+        deliver(result.confounding(*columns), given, result.record)
+        return
+    table = result.associate(*columns)
+    if given.output:
+        deliver(table, given, result.record)
+        return
+    if table.empty:
+        print("No sheet column can be tested. Give annotations with --sheet.")
+    deliver(table.sort_values(["p", "r2"], ascending=[True, False]), given, result.record)
+    confounded = result.confounding(*columns).query("confounded != 'no'")
+    if len(confounded):
+        print("\nColumns that are confounded with each other")
+        print_table(confounded)
+
+
+def _outliers(result: "Result", given: Namespace) -> None:
+    if given.dominated:
+        deliver(result.dominated_components(), given, result.record)
+        return
+    table = result.outliers(given.n_components, given.alpha)
+    if given.output:
+        deliver(table, given, result.record)
+        return
+    print(
+        f"{table.outlier.sum():,} of {len(table):,} samples stand out. The limits up to "
+        f"PC{table.attrs['n_components']} are {table.t2_limit.iloc[0]:.4g} for T-squared and "
+        f"{table.distance_limit.iloc[0]:.4g} for the distance."
+    )
+    if table.outlier.any():
+        flagged = table.loc[table.outlier, ["t2", "distance", "reason"]]
+        print_table(flagged.sort_values("t2", ascending=False))
+    if len(dominated := result.dominated_components()):
+        print("\nComponents that one sample dominates")
+        print_table(dominated)
+
+
+def _enrich(result: "Result", given: Namespace) -> None:
+    question = given.sets, given.components or None, given.min_size
+    if given.activity or given.only:
+        table = result.set_activity(*question, only=given.only)
+    else:
+        table = result.enrich(*question, signed=not given.unsigned)
+    deliver(table, given, result.record)
+
+
+def _phases(result: "Result", given: Namespace) -> None:
+    table = result.phases(given.axis, given.components or (1, 2))
+    deliver(table.sort_values("phase", kind="stable"), given, result.record)
+
+
+def _export(result: "Result", given: Namespace) -> None:
+    from vastpca.analysis.export import named_table
+
+    if given.output in (None, "-"):
+        deliver(named_table(result.record, given.table), given, result.record)
+    else:
+        result.export(given.output, given.table, overwrite=given.overwrite)
