@@ -52,6 +52,15 @@ class Node(ABC):
     def dimensions(self) -> tuple[str, ...]:
         """The name of each axis of an array, or an empty string."""
 
+    @abstractmethod
+    def coordinates(self, axis: int) -> str | None:
+        """Where, from the root, the vector that belongs to an axis of an array would lie."""
+
+    @property
+    @abstractmethod
+    def implied_mark(self) -> Any:
+        """The array's fill value, if it means "missing" by the conventions of its writer."""
+
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]

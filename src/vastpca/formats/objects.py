@@ -1,0 +1,176 @@
+"""Arrays that the caller holds: NumPy, Dask, Zarr, h5py and xarray."""
+
+import math
+import mmap
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vastpca.errors import InputError
+from vastpca.formats.matrices import check_matrix, orientation, role
+from vastpca.formats.model import Axis, Stored
+from vastpca.formats.request import Request
+from vastpca.sources import locations
+from vastpca.sources.arrays import ArraySource
+from vastpca.sources.base import Source
+from vastpca.sources.packed import unpacked
+from vastpca.sources.raw import RawSource
+from vastpca.sources.views import transpose
+
+COPY_BYTES = 1 << 25
+
+
+def is_instance(item: Any, module: str, name: str) -> bool:
+    """Without importing: no object of a module's types exists before the module is loaded."""
+    return isinstance(item, getattr(sys.modules.get(module), name, ()))
+
+
+def open_object(item: Any, request: Request) -> Stored:
+    if is_instance(item, "xarray", "DataArray"):
+        return _open_xarray(item, request)
+    if is_instance(item, "zarr", "Array"):
+        return _open_zarr(item, request)
+    if is_instance(item, "h5py", "Dataset"):
+        return _open_h5py(item, request)
+    if is_instance(item, "dask.array", "Array"):
+        return _stored("Dask array", _dask_source(item, "The Dask array", request))
+    containers = (("xarray", "Dataset"), ("zarr", "Group"), ("h5py", "Group"))
+    if any(is_instance(item, *kind) for kind in containers):
+        raise InputError(f"A {type(item).__name__} holds many arrays. Pass one, such as data['X'].")
+    return _stored("NumPy array", _numpy_source(item, f"The {type(item).__name__}"))
+
+
+def _stored(kind: str, source: Source, dimensions: Any = ("", ""), *axes: Axis) -> Stored:
+    samples, evidence = orientation(f"the {kind}", dimensions)
+    rows, columns = axes or (Axis(), Axis())
+    evidence = evidence or "as in NumPy"
+    return Stored(kind, "in memory", source, rows, columns, samples or "rows", evidence)
+
+
+def _numpy_source(item: Any, name: str) -> Source:
+    try:
+        array = np.asanyarray(item)
+        if array.dtype == object and not any(isinstance(v, str | bytes) for v in array.flat):
+            array = np.where(pd.isna(array), np.nan, array).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} is not a matrix of numbers ({locations.reason(error)}). "
+            "Give a 2-D array, a table or a path."
+        ) from None
+    check_matrix(name, array.shape, array.dtype)
+    # A whole, shared mapping has the file's content, and reading the file keeps it out of memory.
+    if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode != "c":
+        path, flipped = array.filename, not array.flags.c_contiguous
+        if path and Path(path).is_file():
+            height, width = array.T.shape if flipped else array.shape
+            source = RawSource(path, (height, width), array.dtype, array.offset)
+            return transpose(source) if flipped else source
+    return ArraySource(array)
+
+
+def _dask_source(array: Any, name: str, request: Request) -> Source:
+    from vastpca.sources.dask_arrays import DaskSource
+
+    if any(map(math.isnan, array.shape)):
+        array = array.copy().compute_chunk_sizes()
+    check_matrix(name, array.shape, array.dtype)
+    return DaskSource(array, request.memory // 4)
+
+
+def _open_xarray(array: Any, request: Request) -> Stored:
+    check_matrix("The DataArray", array.shape, array.dtype, flattened=True)
+    if array.ndim > 2:
+        array = array.transpose(max(array.dims, key=lambda name: role(str(name))), ...)
+    # A variable that xarray reads on demand would be loaded whole by `.data`.
+    if array.chunks is None and not array.variable._in_memory:
+        from dask.array.core import normalize_chunks
+
+        stored = array.encoding.get("preferred_chunks", {})
+        grid = tuple(stored.get(name, 1) for name in array.dims) if stored else None
+        chunks = normalize_chunks("auto", array.shape, COPY_BYTES, array.dtype, grid)
+        array = array.chunk(dict(zip(array.dims, chunks, strict=True)))
+    values = array.data if array.ndim == 2 else array.data.reshape(array.shape[0], -1)
+    if array.chunks is None:
+        source = _numpy_source(values, "The DataArray")
+    else:
+        source = _dask_source(values, "The DataArray", request)
+    rows = _xarray_axis(array, array.dims[0])
+    columns = _xarray_axis(array, array.dims[1]) if array.ndim == 2 else Axis()
+    dimensions = [str(name) for name in array.dims]
+    return _stored("xarray DataArray", unpacked(source, array.attrs), dimensions, rows, columns)
+
+
+def _xarray_axis(array: Any, dimension: Any) -> Axis:
+    from vastpca.formats.containers import text
+
+    index = array.indexes.get(dimension)
+    if index is not None:
+        is_dates = isinstance(index, pd.DatetimeIndex)
+        index = text(np.asarray(index.astype(str) if is_dates else index))
+    columns = {
+        str(name): coordinate.values
+        for name, coordinate in array.coords.items()
+        if coordinate.dims == (dimension,) and name != dimension
+    }
+    return Axis(index, pd.DataFrame(columns) if columns else None)
+
+
+def _open_zarr(array: Any, request: Request) -> Stored:
+    from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
+
+    from vastpca.formats.zarr_nodes import ZarrNode
+    from vastpca.sources.zarr import ZarrSource
+
+    store, location, keep_store = array.store, "memory", True
+    if isinstance(store, LocalStore):
+        location, keep_store = locations.absolute(store.root), False
+    elif isinstance(store, ZipStore) and store.read_only:
+        location, keep_store = locations.absolute(store.path), False
+    elif isinstance(store, FsspecStore):
+        location = store.fs.unstrip_protocol(store.path)
+    node = ZarrNode(array, location, array.path)
+    check_matrix("The Zarr array", node.shape, node.dtype, any(node.dimensions))
+    # A store in memory cannot be half-copied, so what it lacks are chunks of fill values.
+    absent = "fill" if isinstance(store, MemoryStore) else request.absent_chunks
+    source = ZarrSource(array, location, absent, keep_store)
+    return _stored("Zarr array", unpacked(source, node.attrs, node.implied_mark), node.dimensions)
+
+
+def _open_h5py(dataset: Any, request: Request) -> Stored:
+    from vastpca.formats.hdf5_nodes import Hdf5Node
+    from vastpca.sources.hdf5 import hdf5_source
+    from vastpca.sources.hdf5_files import check_readable
+
+    if not dataset:
+        raise InputError("The h5py dataset's file is closed. Keep it open, or pass its path.")
+    file = dataset.file
+    node = Hdf5Node(dataset, locations.absolute(file.filename))
+    check_matrix("The h5py dataset", node.shape, node.dtype, any(node.dimensions))
+    if file.driver == "sec2" and dataset.name and _is_at(file, node.location):
+        file.flush()
+        source = hdf5_source(dataset, node.location, request.absent_chunks, file.mode != "r")
+    else:
+        check_readable(dataset, "The h5py dataset", request.absent_chunks)
+        source = _copied(dataset, request.scratch())
+    return _stored("h5py dataset", unpacked(source, node.attrs, node.implied_mark), node.dimensions)
+
+
+def _is_at(file: Any, path: str) -> bool:
+    """Whether the path still leads to the open file."""
+    return Path(path).is_file() and os.path.samestat(
+        os.fstat(file.id.get_vfd_handle()), Path(path).stat()
+    )
+
+
+def _copied(dataset: Any, path: str) -> Source:
+    """A dataset that cannot be opened again, such as one in memory, in a file that can."""
+    height, width = dataset.shape[0], dataset.size // dataset.shape[0]
+    step = max(1, COPY_BYTES // (width * dataset.dtype.itemsize))
+    with Path(path).open("wb") as file:
+        for row in range(0, height, step):
+            dataset[row : row + step].tofile(file)
+    return RawSource(path, (height, width), dataset.dtype.str, temporary=True)

@@ -1,0 +1,141 @@
+"""What HDF5 and Zarr arrays share: a grid of chunks, any of which may be absent or damaged."""
+
+import itertools
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from vastpca.errors import InputError, VastPCAError, listing
+from vastpca.kernels.buffers import Buffers
+from vastpca.sources.arrays import converted, native
+from vastpca.sources.base import Source
+from vastpca.sources.locations import reason
+
+Box: TypeAlias = tuple[slice, ...]
+
+# A library allocates for every chunk of a request at once, so it is asked for this much at most.
+PIECE_BYTES = 1 << 24
+PIECE_CHUNKS = 256
+
+
+class ChunkedSource(Source):
+    """An array of any rank as a matrix. A vector is n x 1; axes after the second are flattened."""
+
+    column_major = False
+    """Whether a matrix's chunks hold columns, and so are quicker to copy into columns."""
+
+    def __init__(
+        self, name: str, extent: Sequence[int], grid: Sequence[int], stored: np.dtype
+    ) -> None:
+        self.name, self.extent, self.grid, self.stored = name, tuple(extent), tuple(grid), stored
+        self.inner = math.prod(extent[2:])
+        self.shape = (extent[0], math.prod(extent[1:]))
+        self.dtype = native(stored)
+        height, width, *_ = (*map(min, grid, extent), 1)
+        self.chunks = (max(1, height), max(1, width * self.inner))
+        self.chunk_bytes = math.prod(grid) * stored.itemsize
+
+    @abstractmethod
+    def _fill(self, box: Box, out: np.ndarray, buffers: Buffers) -> None:
+        """Put a box of the array into `out`, which has its shape and the stored type."""
+
+    def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
+        first, last = columns.start // self.inner, -(-columns.stop // self.inner)
+        box = (rows, slice(first, last), *(slice(0, n) for n in self.extent[2:]))
+        shape = tuple(side.stop - side.start for side in box)
+        if self.column_major:
+            out = buffers.array(shape[::-1], self.stored).T
+        else:
+            out = buffers.array(shape, self.stored)
+        if out.size:
+            self._fill(box[: len(self.extent)], out if self.extent[1:] else out[:, 0], buffers)
+        skipped = first * self.inner
+        values = out.reshape(shape[0], math.prod(shape[1:]))
+        values = values[:, columns.start - skipped : columns.stop - skipped]
+        return converted(values, self.dtype, buffers["converted"])
+
+    def overhead(self, height: int, width: int) -> int:
+        unconverted = width * (self.stored != self.dtype)
+        return height * (unconverted + 2 * (self.inner - 1)) * self.stored.itemsize
+
+    def _piece_bytes(self, height: int, width: int) -> int:
+        """The most decoded bytes that one request to the library covers."""
+        padded = (height + self.chunks[0]) * (width + self.chunks[1]) * self.stored.itemsize
+        return min(math.prod(self._piece()) * self.stored.itemsize, max(padded, self.chunk_bytes))
+
+    def _piece(self) -> list[int]:
+        room = max(1, min(PIECE_BYTES // self.chunk_bytes, PIECE_CHUNKS))
+        piece: list[int] = []
+        for size, step in zip(self.extent[::-1], self.grid[::-1], strict=True):
+            count = max(1, min(room, -(-size // step)))
+            piece.insert(0, count * step)
+            room //= count
+        return piece
+
+    def _fill_through(
+        self, library: Callable[[Box], np.ndarray], parts: Iterable[Box], box: Box, out: np.ndarray
+    ) -> None:
+        """Have the library read these parts of the box, and name the chunk at which it fails."""
+        for piece in (piece for part in parts for piece in cut(part, self._piece())):
+            try:
+                out[within(piece, box)] = library(piece)
+            except (VastPCAError, MemoryError):
+                raise
+            except Exception:  # Every codec has errors of its own.
+                for chunk in cut(piece, self.grid):
+                    out[within(chunk, box)] = self._read_chunk(library, chunk)
+
+    def _read_chunk(self, library: Callable[[Box], np.ndarray], chunk: Box) -> np.ndarray:
+        try:
+            return library(chunk)
+        except (VastPCAError, MemoryError):
+            raise
+        except Exception as error:
+            raise InputError(
+                f"Cannot read the chunk {self._chunk_name(chunk)} of {self.name}: {reason(error)}. "
+                "If it is damaged or truncated, copy or write the data again."
+            ) from None
+
+    def _chunk_name(self, part: Box) -> str:
+        return f"at {[s.start - s.start % step for s, step in zip(part, self.grid, strict=True)]}"
+
+
+def cut(box: Box, steps: Sequence[int]) -> Iterator[Box]:
+    """The parts into which a regular grid cuts a box."""
+    sides = [
+        [
+            slice(max(start, side.start), min(start + step, side.stop))
+            for start in range(side.start - side.start % step, side.stop, step)
+        ]
+        for side, step in zip(box, steps, strict=True)
+    ]
+    return itertools.product(*sides)
+
+
+def within(part: Box, box: Box) -> Box:
+    """A part of a box, counted from the box's corner."""
+    return tuple(
+        slice(side.start - whole.start, side.stop - whole.start)
+        for side, whole in zip(part, box, strict=True)
+    )
+
+
+def absent_error(name: str, what: str) -> InputError:
+    return InputError(
+        f"{name} lacks {what}. A half-copied or half-written array looks like this: copy or write "
+        "it again. If the gaps stand for its fill value, pass --absent-chunks fill."
+    )
+
+
+def absent_chunks_error(name: str, count: int, total: int, absent: Iterable[str]) -> InputError:
+    first = listing(itertools.islice(absent, 3)) + ", ..." * (count > 3)
+    return absent_error(name, f"{count:,} of its {total:,} chunks (absent: {first})")
+
+
+def grid_positions(counts: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """Every position of a grid, in order, in constant memory."""
+    for flat in range(math.prod(counts)):
+        yield tuple(flat // math.prod(counts[i + 1 :]) % n for i, n in enumerate(counts))

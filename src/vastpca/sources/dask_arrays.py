@@ -1,0 +1,106 @@
+"""Dask arrays. A read computes the chunks that it needs in its own thread, one at a time."""
+
+import itertools
+import math
+import sys
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask._task_spec import DataNode, convert_legacy_graph, cull
+from dask.core import flatten, reverse_dict, toposort
+from dask.local import get_sync
+from dask.sizeof import sizeof
+
+from vastpca.errors import InputError
+from vastpca.kernels.buffers import Buffers
+from vastpca.sources.arrays import floating, native
+from vastpca.sources.base import Source
+from vastpca.sources.chunked import within
+
+COPIES = 3  # of a chunk while it is computed: a guess, since the graph is the user's
+
+
+class DaskSource(Source):
+    """`memory` bounds the results that are computed now because many chunks depend on them."""
+
+    def __init__(self, array: da.Array, memory: int) -> None:
+        self.shape, self.name = array.shape, array.name
+        self.dtype = (floating if np.ma.isMA(array._meta) else native)(array.dtype)
+        self.chunks = (max(array.chunks[0]), max(array.chunks[1]))
+        self.edges = [[0, *itertools.accumulate(sizes)] for sizes in array.chunks]
+        graph = dict(array.__dask_graph__())
+        # Chunks that were persisted on a cluster stay there, and are fetched when needed.
+        future = getattr(sys.modules.get("distributed"), "Future", ())
+        self.futures = {key: value for key, value in graph.items() if isinstance(value, future)}
+        if self.futures:
+            sys.modules["distributed"].wait(list(self.futures.values()))
+        graph.update({key: DataNode(key, None) for key in self.futures})
+        self.graph = cull(convert_legacy_graph(graph), set(flatten(array.__dask_keys__())))
+        self._settle_shared(memory)
+        self.chunk_bytes = math.prod(self.chunks) * array.dtype.itemsize
+
+    def _settle_shared(self, memory: int) -> None:
+        """Compute now what many chunks need and many went into, such as the mean in `x - mean`."""
+        needs = {key: set(task.dependencies) for key, task in self.graph.items()}
+        users = reverse_dict(needs)
+        inputs: dict[Hashable, int] = {}
+        for key in toposort(self.graph, needs):
+            inputs[key] = min(sum(inputs[need] for need in needs[key]) or 1, 1 << 30)
+            if inputs[key] > 4 and len(users[key]) > 2 and memory > 0:
+                value = self._compute(key)
+                memory -= sizeof(value)
+                self.graph[key], inputs[key] = DataNode(key, value), 0
+
+    def _compute(self, key: Any) -> Any:
+        graph = cull(self.graph, {key})
+        for name in graph.keys() & self.futures.keys():
+            graph[name] = (_fetch, _Opaque(self.futures[name]))
+        return get_sync(graph, key)
+
+    def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
+        box = (rows, columns)
+        out = buffers.array((rows.stop - rows.start, columns.stop - columns.start), self.dtype)
+        spans = [
+            range(bisect_right(edges, side.start) - 1, bisect_left(edges, side.stop))
+            for edges, side in zip(self.edges, box, strict=True)
+        ]
+        for position in itertools.product(*spans):
+            chunk = tuple(slice(*e[i : i + 2]) for e, i in zip(self.edges, position, strict=True))
+            part = tuple(
+                slice(max(a.start, b.start), min(a.stop, b.stop))
+                for a, b in zip(chunk, box, strict=True)
+            )
+            values = self._compute((self.name, *position))
+            if np.shape(values) != tuple(side.stop - side.start for side in chunk):
+                raise InputError(
+                    f"Chunk {position} of the Dask array has shape {np.shape(values)}, which is "
+                    "not the declared one. Correct the array's chunks."
+                )
+            values = values[within(part, chunk)]
+            if np.ma.is_masked(values):
+                values = values.astype(floating(values.dtype)).filled(np.nan)
+            np.copyto(
+                out[within(part, box)], values.toarray() if hasattr(values, "toarray") else values
+            )
+        return out
+
+    def overhead(self, height: int, width: int) -> int:
+        return COPIES * self.chunk_bytes
+
+
+class _Opaque:
+    """Hides a future from Dask, which would take it for a dependency."""
+
+    def __init__(self, future: Any) -> None:
+        self.future = future
+
+
+def _fetch(held: _Opaque) -> Any:
+    from distributed import Future, get_client
+
+    # A future that travelled to a worker has lost its client.
+    client = held.future.client or get_client()
+    return client.gather(Future(held.future.key, client))
