@@ -1,0 +1,70 @@
+"""All inputs of a job as one labelled samples x features matrix."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from vastpca.formats.inputs import resolve_inputs
+from vastpca.formats.joining import joined
+from vastpca.formats.model import Dataset, Part
+from vastpca.formats.opening import on_threads, open_inputs
+from vastpca.formats.orientation import Member, oriented
+from vastpca.formats.samples import sample_ids, sample_sheet
+from vastpca.formats.values import check_scales, glance
+from vastpca.formats.where import selected_where
+from vastpca.options import Options
+from vastpca.sources.stacked import stack
+
+
+def open_dataset(
+    data: Any, options: Options, scratch: Callable[[], str], memory: int, threads: int
+) -> Dataset:
+    """Open, orient and join the inputs, attach the sheet, and keep the samples asked for.
+
+    `scratch` gives fresh file paths, and `memory` is the bytes that all the opening may use.
+    """
+    inputs = resolve_inputs(data, options)
+    sheet = None
+    if options.sheet is not None:
+        from vastpca.formats.sheets import read_sheet
+
+        sheet = read_sheet(options.sheet)
+    opened = open_inputs(inputs, options, scratch, memory, threads)
+    members = oriented(inputs, opened, options.samples, sheet)
+    samples = sample_ids(members)
+    features, sources, kept, join_notes = joined(members, options)
+    table, sheet_notes = sample_sheet(members, samples, sheet)
+    if len(members) > 1:
+        check_scales(members, on_threads(glance, sources, threads), options.log)
+
+    dataset = Dataset(
+        source=stack(sources, axis=0),
+        samples=samples,
+        features=features,
+        sheet=table,
+        parts=tuple(map(_part, members, kept)),
+        notes=(*join_notes, *sheet_notes),
+        logs=_logs(members),
+    )
+    return dataset if options.where is None else selected_where(dataset, options.where)
+
+
+def _part(member: Member, features_kept: int) -> Part:
+    stored, (n_samples, n_features) = member.stored, member.source.shape
+    return Part(
+        name=stored.name,
+        format=stored.format,
+        dataset=stored.dataset,
+        n_samples=int(n_samples),
+        n_features=int(n_features),
+        samples=member.axis,
+        evidence=member.evidence,
+        features_kept=int(features_kept),
+        log=member.given.log,
+    )
+
+
+def _logs(members: Sequence[Member]) -> np.ndarray | None:
+    logs = [member.given.log or "" for member in members]
+    return np.repeat(logs, [member.source.shape[0] for member in members]) if any(logs) else None

@@ -1,0 +1,117 @@
+"""The two looks at values that opening a collection needs: their scale, and their spread."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from vastpca.errors import InputError, listing
+from vastpca.formats.orientation import Member
+from vastpca.kernels.buffers import Buffers
+from vastpca.kernels.moments import Moments
+from vastpca.kernels.transforms import LOGS
+from vastpca.sources.base import Source
+from vastpca.sources.pieces import cut, piece_shape
+from vastpca.sources.views import select
+
+_GLANCE = (4, 1000)  # samples, and features in each of three places
+_LARGEST_LOG = 25  # log2 of any intensity or count is less
+_BLOCK_CELLS = 500_000
+
+
+class _Scale(NamedTuple):
+    high: float  # the 99th percentile of the magnitudes that are not zero
+    whole: bool
+
+    @property
+    def looks_logged(self) -> bool:
+        return 0 < self.high <= _LARGEST_LOG and not self.whole
+
+    def dwarfs(self, logged: "_Scale") -> bool:
+        """Whether these are plainly raw values, beside ones that look logged."""
+        return self.high > (2 * logged.high if self.whole else max(100, 10 * logged.high))
+
+
+def glance(source: Source) -> np.ndarray:
+    """A few samples' values from the start, the middle and the end of the features."""
+    height, width = map(min, source.shape, _GLANCE)
+    starts = np.linspace(0, source.shape[1] - width, 3).astype(int)
+    window = select(source, np.arange(height), np.unique(starts[:, None] + np.arange(width)))
+    values = window.read(slice(0, height), slice(0, window.shape[1]), Buffers())
+    stored = values.ravel() if isinstance(values, np.ndarray) else values.data
+    return stored.astype(np.float32)
+
+
+def check_scales(members: Sequence[Member], glances: Sequence[np.ndarray], log: str | None) -> None:
+    """Stop if some inputs are logged and others raw, unless their own settings deal with it."""
+    pairs = list(zip(members, glances, strict=True))
+    logged, raw = _divided([(m, _scale(values, m.given.log or log)) for m, values in pairs])
+    if raw := [(member, scale) for member, scale in raw if not member.given.log]:
+        raise _mixed(logged, raw, "A PCA of them would mostly show that.")
+    if log:
+        logged, raw = _divided([(member, _scale(values, None)) for member, values in pairs])
+        if logged := [(member, scale) for member, scale in logged if not member.given.log]:
+            raise _mixed(logged, raw, f"--log {log} would log the logged ones a second time.")
+
+
+_Scales = list[tuple[Member, _Scale]]
+
+
+def _divided(scales: _Scales) -> tuple[_Scales, _Scales]:
+    """The inputs that look logged and those that dwarf them all, if there are both."""
+    logged = [(member, scale) for member, scale in scales if scale.looks_logged]
+    largest = max((scale for _, scale in logged), default=None)
+    raw = [(member, scale) for member, scale in scales if largest and scale.dwarfs(largest)]
+    return (logged, raw) if raw else ([], [])
+
+
+def _scale(values: np.ndarray, log: str | None) -> _Scale:
+    values = _logged(values, log)
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    if not len(sizes):
+        return _Scale(0.0, whole=True)
+    place = len(sizes) * 99 // 100
+    return _Scale(float(np.partition(sizes, place)[place]), bool((sizes == np.rint(sizes)).all()))
+
+
+def _logged(values: np.ndarray, log: str | None) -> np.ndarray:
+    # Values outside a log's domain are reported by the first pass, with their sample and feature.
+    with np.errstate(all="ignore"):
+        return LOGS[log](values) if log in LOGS else values
+
+
+def _mixed(logged: _Scales, raw: _Scales, harm: str) -> InputError:
+    def described(scales: _Scales) -> str:
+        return listing((f"{member.name} (to about {scale.high:,.0f})" for member, scale in scales))
+
+    return InputError(
+        f"The inputs are on different scales. These look raw: {described(raw)}. These look "
+        f"logged: {described(logged)}. {harm} Give each file its own setting in the log column "
+        "of a --manifest: log2, log2p1 or log1p for raw values, none to take a file as it is."
+    )
+
+
+def feature_squares(members: Sequence[Member], features: np.ndarray, log: str | None) -> np.ndarray:
+    """Some features' sums of squared deviations over all these members' samples, once logged."""
+    total = _moments(np.empty((0, len(features))))
+    buffers = Buffers()
+    for member in members:
+        source = select(member.source, None, features)
+        height, width = source.shape
+        tall, wide = piece_shape(source, height, width, int(_BLOCK_CELLS * source.bytes_per_cell))
+        wide = min(wide, max(1, 8 * _BLOCK_CELLS // min(tall, height)))
+        for rows in cut(slice(0, height), tall):
+            blocks = (source.read(rows, columns, buffers) for columns in cut(slice(0, width), wide))
+            dense = (block if source.density is None else block.toarray() for block in blocks)
+            own_log = member.given.log or log
+            parts = [_moments(_logged(block.astype(np.float64), own_log)) for block in dense]
+            total = total.pooled(Moments.joined(parts))
+    return total.squares
+
+
+def _moments(values: np.ndarray) -> Moments:
+    present = np.isfinite(values)
+    observed = present.sum(axis=0)
+    mean = values.sum(axis=0, where=present) / np.maximum(observed, 1)
+    squares = np.square(values - mean).sum(axis=0, where=present)
+    return Moments(observed, mean, squares, squares > 0)

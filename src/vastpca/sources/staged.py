@@ -1,0 +1,57 @@
+"""Tiles of a source saved row by row, for storage whose chunks lie along the unhelpful axis."""
+
+from bisect import bisect_right
+from pathlib import Path
+
+import numpy as np
+
+from vastpca.errors import BudgetError, OutputError
+from vastpca.kernels.buffers import Buffers
+from vastpca.sources.base import Source
+from vastpca.sources.locations import reason
+from vastpca.sources.pieces import cut
+from vastpca.sources.raw import RawSource
+
+WRITE_BYTES = 1 << 20
+
+
+def tile_shape(source: Source, room: int) -> tuple[int, int]:
+    """The most whole chunks that one task can read and save in `room` bytes, widest first."""
+    (height, width), (tall, wide) = source.shape, source.chunks
+    tall, wide = min(tall, height), min(wide, width)
+    if (least := tile_bytes(source, tall, wide)) > room:
+        raise BudgetError(
+            f"One chunk of the input ({tall:,} x {wide:,}) takes {least / 1e6:,.0f} MB to read, "
+            f"and a task has {room / 1e6:,.0f} MB. Raise --memory or lower --threads."
+        )
+    widths = range(wide, width + wide, wide)
+    fitting = bisect_right(widths, room, key=lambda w: tile_bytes(source, tall, min(w, width)))
+    wide = min(widths[fitting - 1], width)
+    heights = range(tall, height + tall, tall)
+    fitting = bisect_right(heights, room, key=lambda h: tile_bytes(source, min(h, height), wide))
+    return min(heights[fitting - 1], height), wide
+
+
+def tile_bytes(source: Source, height: int, width: int) -> int:
+    """What a task holds to read and save one tile."""
+    size = height * width * source.bytes_per_cell
+    turned = min(size, WRITE_BYTES) if source.density is None else size + 8 * (height + width)
+    return int(size + turned) + source.overhead(height, width)
+
+
+def stage_tile(source: Source, rows: slice, columns: slice, path: str, buffers: Buffers) -> Source:
+    """Save one tile at `path`, or in files whose names begin with it, and describe the copy."""
+    values = source.read(rows, columns, buffers["tile"])
+    try:
+        if not isinstance(values, np.ndarray):
+            from vastpca.sources.sparse import save_sparse
+
+            return save_sparse(values.tocsr(), path)
+        with Path(path).open("wb") as file:
+            for strip in cut(slice(0, len(values)), max(1, WRITE_BYTES // values[0].nbytes)):
+                file.write(np.ascontiguousarray(values[strip]).data)
+    except OSError as error:
+        raise OutputError(
+            f"Cannot write the temporary file {path}: {reason(error)}. Choose another --scratch."
+        ) from error
+    return RawSource(path, values.shape, values.dtype, temporary=True)
