@@ -30,6 +30,7 @@ class Stored:
     samples: str | None = None  # "rows" or "columns", if the format or dimension names say
     evidence: str = ""  # why, such as "GCTX stores samples in rows"
     dataset: str | None = None  # the array inside the file
+    notes: tuple[str, ...] = ()  # what was set aside, as sentences for the user
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,171 @@
+"""Sample sheets, manifests and lists of ids: small tables that are read whole."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from vastpca.errors import InputError, listing
+from vastpca.formats.tables.cells import TEXT, distinct_names, names_ids, typed_frame
+from vastpca.formats.tables.layout import find_layout, is_comment, padded, trimmed
+from vastpca.formats.tables.lines import Row, open_lines
+from vastpca.sources import locations
+
+BLOCK, LARGEST_TABLE = 1 << 20, 1 << 28  # characters
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Annotations whose id column is whichever matches the samples."""
+
+    name: str
+    table: pd.DataFrame  # typed
+    keys: pd.DataFrame  # the columns that could hold ids, as text
+
+    def matches(self, ids: pd.Index) -> int:
+        """How many of these ids the best id column has."""
+        return int((self._best(_as_text(ids))[1] >= 0).sum())
+
+    def joined(self, ids: pd.Index) -> tuple[pd.DataFrame, list[str]]:
+        """One row an id, in their order, and notes on what did not match."""
+        wanted = _as_text(ids)
+        column, rows = self._best(wanted)
+        keys, found = pd.Index(self.keys[column]), rows >= 0
+        if not found.any():
+            raise InputError(
+                f"No column of {self.name} holds the sample ids ({listing(wanted, 3)}); its "
+                f"column {column!r} has {listing(keys, 3)}. Add a column of sample ids, or set "
+                "--samples if those are not the samples."
+            )
+        repeated = keys[keys.duplicated()].unique().intersection(keys[rows[found]])
+        if len(repeated):
+            raise InputError(
+                f"{self.name} has more than one row for {listing(repeated)} in column "
+                f"{column!r}. Keep one row a sample."
+            )
+        table = self.table.drop(columns=column, errors="ignore").reindex(rows).set_axis(ids)
+        return table, self._notes(wanted, keys, rows)
+
+    def _notes(self, wanted: pd.Index, keys: pd.Index, rows: np.ndarray) -> list[str]:
+        found = rows >= 0
+        respelled = wanted[found][wanted[found] != keys[rows[found]]]
+        unused = keys.delete(rows[found])
+        cases = {
+            f"Samples matched to {self.name} despite letter case or spaces": respelled,
+            f"Samples with no row in {self.name}": wanted[~found],
+            f"Rows of {self.name} that match no sample": unused[unused != ""],
+        }
+        return [
+            f"{case} ({len(ids):,}): {listing(ids)}." for case, ids in cases.items() if len(ids)
+        ]
+
+    def _best(self, ids: pd.Index) -> tuple[str, np.ndarray]:
+        """The column that has most of the ids, and each id's row in it or -1."""
+        folded = _folded(ids)
+        best, best_rows, best_rank = "", np.full(len(ids), -1), (-1, False)
+        for name, (keys, folded_keys) in self._spellings.items():
+            rows = _rows(keys, ids)
+            if (rows < 0).any():
+                loose = _rows(folded_keys.where(~folded_keys.duplicated(keep=False), ""), folded)
+                rows = np.where((rows < 0) & ~folded.duplicated(keep=False), loose, rows)
+            rank = (int((rows >= 0).sum()), names_ids(name) and name in self.table)
+            if rank > best_rank:
+                best, best_rows, best_rank = name, rows, rank
+        return best, best_rows
+
+    @cached_property
+    def _spellings(self) -> dict[str, tuple[pd.Index, pd.Index]]:
+        """A column that mostly repeats itself, such as a batch number, holds no ids."""
+        columns = {name: pd.Index(keys) for name, keys in self.keys.items()}
+        varied = [
+            name
+            for position, (name, keys) in enumerate(columns.items())
+            if position == 0 or names_ids(name) or 2 * keys.nunique() > (keys != "").sum()
+        ]
+        return {name: (columns[name], _folded(columns[name])) for name in varied}
+
+
+def _as_text(values: pd.Index | pd.Series) -> pd.Index:
+    text = pd.Index(values).to_flat_index().astype(TEXT).fillna("")
+    return text.str.removesuffix(".0") if values.dtype.kind == "f" else text
+
+
+def _folded(ids: pd.Index) -> pd.Index:
+    return ids.str.normalize("NFC").str.lower().str.replace(r"\s+", "", regex=True)
+
+
+def _rows(keys: pd.Index, ids: pd.Index) -> np.ndarray:
+    """Where each id first occurs among the keys, or -1."""
+    first = np.flatnonzero(~keys.duplicated() & (keys != ""))
+    return np.append(first, -1)[keys[first].get_indexer(ids)]
+
+
+def read_sheet(sheet: "locations.Location | pd.DataFrame") -> Sheet:
+    """A sheet from a CSV, TSV or xlsx file, or from a DataFrame."""
+    if isinstance(sheet, pd.DataFrame):
+        return _frame_sheet(sheet)
+    if not isinstance(sheet, str | os.PathLike):
+        raise InputError(f"The sheet is a {type(sheet).__name__}. Give a path or a DataFrame.")
+    columns, delimiter = _read_columns(sheet)
+    keys = pd.DataFrame(columns, dtype=TEXT)
+    return Sheet(locations.redacted(sheet), typed_frame(columns, delimiter), keys)
+
+
+def _frame_sheet(frame: pd.DataFrame) -> Sheet:
+    table = frame.set_axis(distinct_names(map(str, frame.columns)), axis=1)
+    has_labels = frame.index.names != [None] or not pd.api.types.is_integer_dtype(frame.index)
+    levels = [frame.index.get_level_values(n) for n in range(frame.index.nlevels)]
+    names = distinct_names([*table.columns, *(str(level.name or "index") for level in levels)])
+    index = dict(zip(names[table.shape[1] :], levels, strict=True))
+    # Row numbers come last: they are the ids only if no column matches as many.
+    columns = {**index, **table} if has_labels else {**table, **index}
+    keys = pd.DataFrame({name: _as_text(values) for name, values in columns.items()})
+    named = {name: level for name, level in index.items() if level.name == name}
+    return Sheet("the sheet", table.reset_index(drop=True).assign(**named), keys)
+
+
+def read_table(location: locations.Location) -> pd.DataFrame:
+    """A table with a header, as text. Blank cells are empty strings."""
+    return pd.DataFrame(_read_columns(location)[0], dtype=TEXT)
+
+
+def read_ids(location: locations.Location) -> list[str]:
+    """A list with one id a line, or the first column of a table."""
+    _, rows, _ = _read_rows(location, "\t;,")
+    ids = [row.cells[0] for row in rows]
+    return [name for name in (ids[1:] if names_ids(ids[0]) else ids) if name]
+
+
+def _read_columns(location: locations.Location) -> tuple[dict[str, tuple[str, ...]], str]:
+    name, (header, *rows), delimiter = _read_rows(location, "\t;, ")
+    width = len(header.cells)
+    for line, cells in rows:
+        if len(trimmed(cells)) > width:
+            raise InputError(
+                f"{name}, line {line:,} has {len(trimmed(cells))} cells, but the header has "
+                f"{width}. Name every column, and quote cells that hold the separator."
+            )
+    if not rows:
+        raise InputError(f"{name} has a header and no rows. Check how it was written.")
+    columns = zip(*(padded(row.cells, width) for row in rows), strict=True)
+    named = zip(distinct_names(header.cells), header.cells, columns, strict=True)
+    return {name: cells for name, given, cells in named if given or any(cells)}, delimiter
+
+
+def _read_rows(location: locations.Location, delimiters: str) -> tuple[str, list[Row], str]:
+    with open_lines(location) as lines:
+        layout = find_layout(lines, delimiters)
+        top = layout.rows[0]
+        lines.skip_to(top.line)
+        blocks = list(islice(lines.blocks(BLOCK), LARGEST_TABLE // BLOCK + 1))
+    if len(blocks) * BLOCK > LARGEST_TABLE:
+        raise InputError(
+            f"{lines.name} has over {LARGEST_TABLE:,} characters, which is the limit for a sheet "
+            "or a list. Check that it is not the matrix."
+        )
+    rows = (row for block in blocks for row in block.rows(lines.name, layout.delimiter))
+    kept = [row for row in islice(rows, 1, None) if not is_comment(row, len(top.cells))]
+    return lines.name, [top, *kept], layout.delimiter

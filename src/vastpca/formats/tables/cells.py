@@ -1,0 +1,98 @@
+"""What the text of a cell means."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
+
+MISSING_TEXT = frozenset({"", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan"})
+# "null" can be a genotype and "None" a treatment, so these count only among numbers.
+MISSING = MISSING_TEXT | {"na", "n/a", "NAN", "null", "NULL", "Null", "None"}
+
+FEATURE_ID = re.compile(
+    r"(gene|probe|probeset|feature|transcript|protein|cpg|mirna|otu|ensembl|ensemblgene|entrez"
+    r"|entrezgene)s?(id|name)?s?|idref|ilmnid|targetid|(gene|hugo|hgnc)?symbols?"
+)
+SAMPLE_ID = re.compile(r"(sample|cell|subject|patient|barcode)s?(id|name|barcode)?s?|geoaccession")
+_ANY_ID = re.compile(r"ids?|identifier|names?|rownames?|index|unnamed0")
+
+_NUMBER = r"[+-]?(?:(?:[0-9]+{0}?[0-9]*|{0}[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
+NUMBER = {mark: re.compile(_NUMBER.format(re.escape(mark)), re.IGNORECASE) for mark in ".,"}
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+# Codes rather than amounts: a leading zero, or more digits than a float keeps.
+CODE = re.compile(r"0[0-9]+|[0-9]{16,}")
+# A number in any dress, such as 1,234.5 or (3) or <0.1. It may be unreadable, but it is no word.
+_NUMERAL = re.compile(
+    r"[-+\u2212(<>$€£ ]*(?:\d+(?:[.,'\s]\d{3})*(?:[.,]\d*)?|[.,]\d+|inf|infinity)"
+    r"(?:e[+-]?\d+)?[-%) €]*",
+    re.IGNORECASE,
+)
+
+
+def is_numeral(cell: str) -> bool:
+    return len(cell) < 400 and bool(_NUMERAL.fullmatch(cell))
+
+
+def is_word(cell: str) -> bool:
+    return cell not in MISSING and not is_numeral(cell)
+
+
+def plain(name: str) -> str:
+    """A column name without case or punctuation, so that Gene.ID and gene_id are one."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def names_ids(name: str) -> bool:
+    """Whether a column of this name holds ids."""
+    key = plain(name)
+    return any(kind.fullmatch(key) for kind in (FEATURE_ID, SAMPLE_ID, _ANY_ID))
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
+    """A comma if the cells show that it is the decimal mark, else a point.
+
+    1,234 could be a thousand times larger, so it shows nothing. Semicolons do: spreadsheets
+    write them where the comma is taken.
+    """
+    numerals = [cell for cell in set(cells) if ("," in cell or "." in cell) and is_numeral(cell)]
+    commas = [cell for cell in numerals if NUMBER[","].fullmatch(cell)]
+    points = sum("," not in cell for cell in numerals)
+    shown = delimiter == ";" or not all(map(_GROUPED.fullmatch, commas))
+    return "," if shown and len(commas) >= points else "."
+
+
+def texts(cells: Sequence[str] | pa.ChunkedArray) -> Any:
+    """A pandas array of text that stays in Arrow's memory."""
+    return pd.array(cells, dtype=TEXT)
+
+
+def typed(cells: Sequence[str], delimiter: str = "\t") -> Any:
+    """A column as integers or floats if every cell that is not missing is one, else as text."""
+    present = set(cells) - MISSING
+    mark = decimal_mark(present, delimiter)
+    if not present or not all(NUMBER[mark].fullmatch(c) and not CODE.fullmatch(c) for c in present):
+        kept = [None if cell in MISSING_TEXT else cell for cell in cells]
+        return texts(pa.chunked_array([kept], pa.large_string()))
+    numbers = np.array([np.nan if c in MISSING else float(c.replace(",", ".")) for c in cells])
+    whole = all(cell.lstrip("+-").isdecimal() for cell in cells) and abs(numbers).max() < 2**53
+    return numbers.astype(np.int64) if whole else numbers
+
+
+def typed_frame(columns: Mapping[str, Sequence[str]], delimiter: str = "\t") -> pd.DataFrame:
+    return pd.DataFrame({name: typed(cells, delimiter) for name, cells in columns.items()})
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Names for the columns of a frame: none is blank and none repeats."""
+    found: dict[str, None] = {}
+    for position, name in enumerate(names, 1):
+        name = name or f"column_{position}"
+        while name in found:
+            name = f"{name}_{position}"
+        found[name] = None
+    return list(found)

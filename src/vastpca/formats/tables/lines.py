@@ -1,0 +1,201 @@
+"""A file as numbered lines of text, whether it is plain, compressed or a workbook."""
+
+import csv
+import io
+import lzma
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from vastpca.errors import InputError
+from vastpca.sources import locations
+
+LONGEST_LINE = 1 << 26  # characters
+TALLEST_CELL = 100  # lines within one pair of quotes
+_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Block(NamedTuple):
+    """Whole lines in UTF-8, each of which ends in a line feed."""
+
+    line: int
+    n_lines: int
+    data: bytes
+
+    def rows(self, name: str, delimiter: str) -> Iterator[Row]:
+        return split(name, io.StringIO(self.data.decode()).readlines(), delimiter, self.line)
+
+
+class Lines:
+    """Text that is read once: line by line at first, then in blocks."""
+
+    def __init__(self, location: str, text: IO[str], worksheet: str | None = None) -> None:
+        self.name, self.worksheet = locations.redacted(location), worksheet
+        self.fingerprints = {self.name: locations.fingerprint(location)}
+        self.number = 1  # of the next line
+        self.ended = False  # whether `blocks` met its end mark
+        self._text = text
+        self._ahead: deque[str] = deque()
+
+    def peek(self, offset: int = 0) -> str:
+        """A line still to come, with its line feed; empty past the end."""
+        while len(self._ahead) <= offset:
+            self._ahead.append(self._read_line())
+        return self._ahead[offset]
+
+    def take(self) -> str:
+        self.peek()
+        self.number += 1
+        return self._ahead.popleft()
+
+    def take_cells(self) -> list[str]:
+        """The next line of a tab-separated format."""
+        number, line = self.number, self.take()
+        return next(split(self.name, [line], "\t", number), Row(number, [])).cells
+
+    def skip_to(self, number: int) -> None:
+        while self.number < number:
+            self.take()
+
+    def skip_blank(self) -> None:
+        while self.peek().isspace():
+            self.take()
+
+    def check_ended(self, end_mark: str) -> None:
+        if not self.ended:
+            raise InputError(
+                f"{self.name} lacks its last line ({end_mark}): it is truncated. Download it again."
+            )
+
+    def head(self, count: int, size: int) -> list[str]:
+        """Lines still to come: comments, and `count` others, or fewer once they fill `size`."""
+        found: list[str] = []
+        seen = characters = quotes = 0
+        while (line := self.peek(len(found))) and characters < LONGEST_LINE:
+            enough = seen >= count or (seen >= 8 and characters > size)
+            if enough and (quotes % 2 == 0 or characters > 2 * size):
+                break
+            found.append(line)
+            characters += len(line)
+            if not line.startswith("#") and not line.isspace():
+                seen += 1
+                quotes += line.count('"')
+        return found
+
+    def blocks(self, size: int, end_mark: str | None = None) -> Iterator[Block]:
+        """The rest, in pieces of about `size` characters, up to a line that starts so."""
+        while not self.ended and (text := self._read_block(size)):
+            if end_mark and end_mark[0] in text:
+                before, mark, _ = ("\n" + text).partition("\n" + end_mark)
+                if mark:
+                    text, self.ended = (before + "\n")[1:], True
+            data = text.encode() if text.endswith("\n") else (text + "\n").encode()
+            block = Block(self.number, _count(data, "\n"), data)
+            self.number += block.n_lines
+            yield block
+        # A compressed file's checksum is checked only at its end.
+        while self._text.read(size):
+            pass
+
+    def _read_block(self, size: int) -> str:
+        pieces = []
+        while self._ahead and size > 0:
+            pieces.append(self._ahead.popleft())
+            size -= len(pieces[-1])
+        if size > 0:
+            pieces += [self._text.read(size), self._read_line()]
+        text = "".join(pieces)
+        if '"' in text and _count(text.encode(), '"') % 2:
+            # The cut may lie inside a quoted cell: go on to the line that closes it.
+            closing = (n for n in range(TALLEST_CELL) if self.peek(n).count('"') % 2)
+            text += "".join([self._ahead.popleft() for _ in range(next(closing, -1) + 1)])
+        return text
+
+    def _read_line(self) -> str:
+        line = self._text.readline(LONGEST_LINE)
+        if len(line) == LONGEST_LINE:
+            raise InputError(
+                f"{self.name} has a line of over {LONGEST_LINE:,} characters, which is the limit "
+                "for text. Write the matrix transposed, or as Zarr or HDF5."
+            )
+        return line
+
+
+def _count(data: bytes, character: str) -> int:
+    """Like bytes.count, but other threads can run meanwhile."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+
+
+def split(name: str, lines: Sequence[str], delimiter: str, first: int) -> Iterator[Row]:
+    """The rows that are not blank, with each cell unquoted and stripped."""
+    if delimiter == " ":
+        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
+    # A lone quote in a comment must not swallow the lines below it.
+    lines = [
+        line.replace('"', "") if line.startswith("#") and line.count('"') % 2 else line
+        for line in lines
+    ]
+    reader = csv.reader(lines, **dialect)
+    start = 0
+    try:
+        for cells in reader:
+            if reader.line_num > start + 1:
+                # Likewise, only a well-formed cell may span lines.
+                list(csv.reader(lines[start : reader.line_num], strict=True, **dialect))
+            cells = [cell.strip() for cell in cells]
+            if any(cells):
+                yield Row(first + start, cells)
+            start = reader.line_num
+    except csv.Error as error:
+        raise InputError(
+            f"{name}, line {first + start:,}: a quote is not closed, or a cell is too long "
+            f"({error}). Correct that line."
+        ) from None
+
+
+@contextmanager
+def open_lines(
+    location: locations.Location, worksheet: str | None = None, memory: int | None = None
+) -> Iterator[Lines]:
+    """Open a table. Of a workbook, `worksheet` is read if it fits `memory`; else the first."""
+    location = locations.absolute(location)
+    name = locations.redacted(location)
+    with locations.reading(location), locations.open_binary(location) as file:
+        magic = file.read(6)
+        file.seek(0)
+        if magic.startswith(b"PK\x03\x04"):
+            from vastpca.formats.tables.workbook import worksheet_text
+
+            worksheet, table = worksheet_text(name, file, worksheet, memory)
+            yield Lines(location, table, worksheet)
+            return
+        try:
+            with io.TextIOWrapper(_decompressed(file, magic), encoding="utf-8-sig") as text:
+                lines = Lines(location, text)
+                if "\0" in lines.peek():
+                    raise UnicodeError
+                yield lines
+        except UnicodeError:
+            raise InputError(
+                f"{name} is not UTF-8 text, nor another format that vastpca reads. If it is a "
+                'table, save it again as UTF-8 (in Excel, "CSV UTF-8") or as xlsx.'
+            ) from None
+
+
+def _decompressed(file: IO[bytes], magic: bytes) -> Any:
+    if magic == b"\xfd7zXZ\x00":
+        return lzma.LZMAFile(file)
+    for start, codec in _CODECS.items():
+        if magic.startswith(start):
+            return pa.CompressedInputStream(file, codec)
+    return file

@@ -1,0 +1,25 @@
+"""Text files and workbooks: the first line tells the format."""
+
+import re
+
+from vastpca.formats.delimited import open_delimited
+from vastpca.formats.gct import open_gct
+from vastpca.formats.model import Stored
+from vastpca.formats.request import Request
+from vastpca.formats.series_matrix import open_series_matrix
+from vastpca.formats.soft import open_soft
+from vastpca.formats.tables.lines import open_lines
+
+_FORMATS = (
+    (re.compile(r'"?!(series|sample)_', re.IGNORECASE), open_series_matrix),
+    (re.compile(r"\^(database|dataset|series|platform|sample)\b", re.IGNORECASE), open_soft),
+    (re.compile(r"#1\.[23]\s*$"), open_gct),
+)
+
+
+def open_text(location: str, request: Request) -> Stored:
+    """Parse the file, once: later passes read the values from memory or from a scratch file."""
+    with open_lines(location, request.dataset, request.memory) as lines:
+        lines.skip_blank()
+        read = next((read for start, read in _FORMATS if start.match(lines.peek())), open_delimited)
+        return read(lines, request)
