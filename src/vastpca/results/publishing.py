@@ -82,10 +82,19 @@ def _matches(inputs: Sequence[str]) -> Iterator[str]:
 
 
 def _earlier_runs(output: Place) -> dict[str, dict[str, Any]]:
+    """The description of each run that has a place here. Half-removed places are cleared."""
     pattern = re.compile(re.escape(prefix(output)) + "([0-9a-f]{16})")
-    runs = [found[1] for name in output.parent.names() if (found := pattern.fullmatch(name))]
-    # A folder without a description may be another run's first moment.
-    return {run: about for run in runs if (about := Staging(output, run).description())}
+    runs = [match[1] for name in output.parent.names() if (match := pattern.fullmatch(name))]
+    found = {}
+    for staging in (Staging(output, run) for run in runs):
+        # The description is written first and may be deleted first, so look in this order.
+        has_parts = staging.store.exists() or staging.work.exists()
+        with suppress(PermissionError):  # Another user's.
+            if about := staging.description():
+                found[staging.run] = about
+            elif has_parts:
+                staging.discard()
+    return found
 
 
 def _resumable(output: Place, earlier: dict[str, dict[str, Any]], identity: Any) -> str | None:

@@ -86,10 +86,13 @@ class Staging:
     def publish(self) -> None:
         """Put the finished group at the output, and remove everything else of this run."""
         with write_errors(self.output):
-            self.check_visible()
-            root = marks.finished_root(self.store, self.run)
-            check_replaceable(self.output, self.overwrite)
-            (self._copy if self.output.is_remote else self._swap)(root)
+            mark = marks.read_mark(self.output)
+            # If a worker dies just after publishing, Dask has another do it again.
+            if not (mark.get("run") == self.run and mark["complete"]):
+                self.check_visible()
+                root = marks.finished_root(self.store, self.run)
+                check_replaceable(self.output, self.overwrite)
+                (self._copy if self.output.is_remote else self._swap)(root)
         self.discard()
 
     def discard(self) -> None:

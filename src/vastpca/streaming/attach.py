@@ -1,14 +1,43 @@
 """Chooses the runtime that the options ask for."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from vastpca.options import Options
+from vastpca.errors import OptionError
+from vastpca.options import Options, flag
 from vastpca.streaming.progress import Progress
 from vastpca.streaming.runtime import Runtime, ThreadRuntime
+
+_CLUSTER_OPTIONS = ("scheduler", "scheduler_file", "workers", "cluster")
 
 
 @contextmanager
 def open_runtime(options: Options, client: Any = None) -> Iterator[Runtime]:
-    yield ThreadRuntime(Progress(options.quiet), options.memory, options.threads)
+    """The given client, else the cluster in the options, else the active client, else threads."""
+    progress = Progress(options.quiet)
+    asked = [name for name in _CLUSTER_OPTIONS if getattr(options, name) is not None]
+    if asked and client is not None:
+        raise OptionError(f"A client and {flag(asked[0])} exclude each other. Give one of them.")
+    if not asked and client is None:
+        client = _active_client()
+    if not asked and client is None:
+        yield ThreadRuntime(progress, options.memory, options.threads)
+        return
+
+    from vastpca.streaming.clients import connected, memory_per_worker
+    from vastpca.streaming.cluster import ClusterRuntime
+
+    memory = memory_per_worker(options)
+    with connected(options, client) as client:
+        yield ClusterRuntime(
+            client, progress, memory=memory, threads=options.threads, timeout=options.timeout
+        )
+
+
+def _active_client() -> Any:
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.Client.current()
+    return None

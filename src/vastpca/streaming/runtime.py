@@ -2,7 +2,7 @@
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 
 from vastpca.streaming import machine
 from vastpca.streaming.progress import Progress
+from vastpca.streaming.retries import with_retries
 from vastpca.streaming.shelf import Shelf
 
 T = TypeVar("T")
 Graph = dict[Any, Any]
+Ticks = Mapping[Any, Callable[[], None]]
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,8 @@ class Runtime(ABC):
         """An empty `Shelf` of each size, as graph values that live while the caller holds them."""
 
     @abstractmethod
-    def compute(
-        self, graph: Graph, result: Any, ticks: dict[Any, Callable[[], None]], threads: int
-    ) -> Any:
-        """The value of `result`. As each key of `ticks` is finished, its function is called.
+    def compute(self, graph: Graph, result: Any, ticks: Ticks, threads: int) -> Any:
+        """The value of `result`. `ticks` has a function for each span's key, to call when done.
 
         A worker runs at most `threads` of the graph's spans at once, each on one BLAS thread.
         """
@@ -78,11 +78,11 @@ class Runtime(ABC):
         with self.progress.of_pass(title, sum(sizes)) as advance:
             if len(spans) == 1 and isinstance(self, ThreadRuntime):
                 # Nothing to schedule: skip Dask, and let BLAS have the cores.
-                only = task(spans[0], shelves[0] if shelves else None)
+                only = with_retries(task, spans[0], shelves[0] if shelves else None)
                 advance(sizes[0])
                 return only
-            graph, result, done = _tree(task, spans, merge, shelves)
-            ticks = {key: partial(advance, size) for key, size in zip(done, sizes, strict=True)}
+            graph, result, leaves = _tree(task, spans, merge, shelves)
+            ticks = {key: partial(advance, n) for key, n in zip(leaves, sizes, strict=True)}
             return self.compute(graph, result, ticks, threads)
 
 
@@ -103,9 +103,7 @@ class ThreadRuntime(Runtime):
     def shelves(self, sizes: Sequence[int]) -> list[Any]:
         return [Shelf(size) for size in sizes]
 
-    def compute(
-        self, graph: Graph, result: Any, ticks: dict[Any, Callable[[], None]], threads: int
-    ) -> Any:
+    def compute(self, graph: Graph, result: Any, ticks: Ticks, threads: int) -> Any:
         import dask.threaded
 
         def finished(key: Any, *_: Any) -> None:
@@ -115,7 +113,7 @@ class ThreadRuntime(Runtime):
         # A pool of our own: leaving it waits for running tasks, so none writes after a failure.
         with machine.one_blas_thread(), ThreadPoolExecutor(threads) as pool:
             callbacks = [(None, None, None, finished, None)]
-            return dask.threaded.get(graph, [result, *ticks], pool=pool, callbacks=callbacks)[0]
+            return dask.threaded.get(graph, result, pool=pool, callbacks=callbacks)
 
 
 def _tree(
@@ -124,7 +122,7 @@ def _tree(
     merge: Callable[..., Any],
     shelves: Sequence[Any],
 ) -> tuple[Graph, Any, list[Any]]:
-    """The graph, its result's key, and a key per span that marks it done without holding it."""
+    """The graph, its result's key, and the key of each span."""
     from dask.task_spec import DataNode, Task, TaskRef
 
     # Fresh keys, or a cluster would answer from an earlier run over the same path.
@@ -138,25 +136,16 @@ def _tree(
 
     # The task holds the pass's operand, so it enters the graph once, not once a span.
     shared = TaskRef(add("operand", _same, DataNode(None, task)))
-    level = [
-        add("span", _run, shared, span, shelves[index] if index < len(shelves) else None)
+    level = leaves = [
+        add("span", with_retries, shared, span, shelves[index] if index < len(shelves) else None)
         for index, span in enumerate(spans)
     ]
-    done = [add("done", _nothing, TaskRef(key)) for key in level]
     while len(level) > 1:
         pairs = zip(level[::2], level[1::2], strict=False)
         odd_one = level[len(level) // 2 * 2 :]
         level = [add("merge", merge, TaskRef(a), TaskRef(b)) for a, b in pairs] + odd_one
-    return graph, level[0], done
+    return graph, level[0], leaves
 
 
 def _same(value: T) -> T:
     return value
-
-
-def _nothing(_: Any) -> None:
-    return None
-
-
-def _run(task: Callable[[slice, Shelf | None], T], span: slice, shelf: Shelf | None) -> T:
-    return task(span, shelf)

@@ -1,0 +1,119 @@
+"""Connections to schedulers, and the clusters that we start and stop ourselves."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Client, LocalCluster
+
+from vastpca.errors import ClusterError, OptionError
+from vastpca.options import Options
+from vastpca.sources.locations import reason, redacted
+from vastpca.streaming import machine
+from vastpca.streaming.job_queue import job_queue
+
+
+def memory_per_worker(options: Options) -> int | None:
+    """Local workers share `--memory`. Elsewhere each worker may have all of it."""
+    if options.memory and options.workers:
+        return options.memory // options.workers
+    return options.memory
+
+
+@contextmanager
+def connected(options: Options, given: Any) -> Iterator[Client]:
+    """A running client. Whatever is started here is closed here, and nothing else."""
+    if given is not None:
+        yield _usable(given)
+        return
+    target: Any
+    with ExitStack() as stack:
+        if options.workers:
+            target = stack.enter_context(_local_cluster(options.workers, options.threads))
+        elif options.cluster is not None:
+            target = stack.enter_context(job_queue(options.cluster))
+        elif options.scheduler_file is not None:
+            target = _address_in(Path(options.scheduler_file).expanduser(), options.timeout)
+        else:
+            target = options.scheduler
+        client = _connect(target, options)
+        stack.callback(_close, client)
+        yield client
+
+
+def _usable(client: Any) -> Client:
+    if not isinstance(client, Client) or client.asynchronous:
+        raise OptionError(
+            "client must be a distributed.Client that is not asynchronous. Give an address as "
+            "scheduler=."
+        )
+    if client.status != "running":
+        raise ClusterError(f"The client is {client.status}. Connect a new one.")
+    return client
+
+
+def _connect(target: Any, options: Options) -> Client:
+    try:
+        return Client(target, timeout=options.timeout, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        address = redacted(getattr(target, "scheduler_address", target))
+        stale = f", and that {options.scheduler_file} is not left from an earlier one"
+        raise ClusterError(
+            f"Cannot connect to the scheduler {address}: {reason(error)}. Check that it runs, "
+            f"that Dask's TLS settings match it{stale if options.scheduler_file else ''}."
+        ) from None
+
+
+def _close(client: Client) -> None:
+    with suppress(OSError):  # The scheduler may be gone, and that error is on its way out.
+        client.close(timeout=5)
+
+
+def _address_in(file: Path, timeout: float) -> str:
+    """Dask's own wait for this file has no end."""
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return json.loads(file.read_bytes())["address"]
+        time.sleep(0.05)
+    problem = "holds no scheduler address" if file.exists() else "does not exist"
+    raise ClusterError(
+        f"After {timeout:g} s, {file} still {problem}. Start `dask scheduler --scheduler-file` "
+        "with that path, or wait longer with --timeout."
+    )
+
+
+@contextmanager
+def _local_cluster(workers: int, threads: int | None) -> Iterator[LocalCluster]:
+    # Nannies set these in our own environment, and leave them set.
+    names = dask.config.get("distributed.nanny.pre-spawn-environ")
+    before = {name: os.environ.get(name) for name in names}
+    try:
+        try:
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=threads or max(1, machine.cores() // workers),
+                memory_limit=0,  # The plan bounds it, so Dask need not keep a third in reserve.
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.CRITICAL,
+            )
+        except (OSError, RuntimeError) as error:
+            raise ClusterError(
+                f"Cannot start {workers} local workers: {reason(error)}. A script that starts "
+                'workers must do so under `if __name__ == "__main__":`.'
+            ) from error
+        with cluster:
+            yield cluster
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value

@@ -1,0 +1,73 @@
+"""The runtime of a `distributed` cluster."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from distributed import Client
+
+from vastpca.streaming import machine, on_worker
+from vastpca.streaming.crew import Crew
+from vastpca.streaming.dispatch import Dispatch, PlacedShelf
+from vastpca.streaming.progress import Progress
+from vastpca.streaming.runtime import Graph, Resources, Runtime, Ticks
+from vastpca.streaming.submissions import Submissions, submit
+
+T = TypeVar("T")
+
+
+class ClusterRuntime(Runtime):
+    """Runs on a client's workers. It changes nothing on the cluster, and never closes the client.
+
+    `memory` and `threads` cap each worker, below its own limits.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        progress: Progress,
+        *,
+        memory: int | None = None,
+        threads: int | None = None,
+        timeout: float = 60.0,
+    ) -> None:
+        super().__init__(progress)
+        self.client = client
+        self._memory, self._threads = memory, threads
+        self._crew = Crew(client, progress, timeout)
+        self._crew.present()
+
+    def resources(self) -> Resources:
+        room = machine.allowance(None) - machine.resident()
+        return replace(self._crew.resources(self._memory, self._threads), driver_room=room)
+
+    def call(self, function: Callable[..., T], *args: Any) -> T:
+        key, worker = _new_key("call"), next(iter(self._crew.present()))
+        with Submissions(self._crew, self._crew.present) as tasks:
+            tasks.add(key, partial(function, *args), [], worker)
+            return tasks.result(key)
+
+    def everywhere(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """Workers that join later must get through the same call before they are given a span."""
+        return self._crew.everywhere(partial(function, *args))
+
+    def shelves(self, sizes: Sequence[int]) -> list[Any]:
+        """Neighbours share a worker, so that their spans' results are merged where they arise."""
+        workers, shelves = list(self._crew.ready()), []
+        for index, size in enumerate(sizes):
+            home = workers[index * len(workers) // len(sizes)]
+            make = partial(on_worker.new_shelf, size, home)
+            shelves.append(
+                PlacedShelf(submit(self.client, _new_key("shelf"), make, [], home), home)
+            )
+        return shelves
+
+    def compute(self, graph: Graph, result: Any, ticks: Ticks, threads: int) -> Any:
+        with Submissions(self._crew, self._crew.ready) as tasks:
+            return Dispatch(tasks, graph, ticks, threads).run(result)
+
+
+def _new_key(name: str) -> str:
+    return f"vastpca-{name}-{uuid.uuid4().hex}"

@@ -1,0 +1,165 @@
+"""A cluster's workers: who is there, whether they can do our work, and how much of it."""
+
+import math
+import pickle
+import pkgutil
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import cloudpickle
+from distributed import Client
+
+from vastpca import __version__
+from vastpca.errors import ClusterError, VastPCAError
+from vastpca.streaming import on_worker
+from vastpca.streaming.progress import Progress
+from vastpca.streaming.runtime import Resources
+
+# A task that names a module which a worker lacks kills that worker. This probe names only the
+# standard library, and has no bytecode that another Python version could misread.
+_VERSION_PROBE = (pkgutil.resolve_name, "vastpca:__version__")
+_WAITING_INTERVAL = 0.05
+_SLACK = 0.9  # Equal workers report slightly different capacities.
+T = TypeVar("T")
+
+
+class Crew:
+    """Only workers that passed the probes are given tasks, however late they join."""
+
+    def __init__(self, client: Client, progress: Progress, timeout: float) -> None:
+        self.client, self.progress, self.timeout = client, progress, timeout
+        self.address = client.scheduler.address
+        self._threads: dict[str, int] = {}
+        self._checks: list[bytes] = []
+        self._admitted: dict[str, bool] = {}
+        self._planned = 0
+        with self._asking():
+            try:
+                version = client.run_on_scheduler(*_VERSION_PROBE, callback_timeout=timeout)
+            except (ImportError, AttributeError) as error:
+                version = error
+        _check_version(f"The scheduler {self.address}", version)
+
+    def present(self) -> dict[str, int]:
+        """The threads of each worker. If there is no worker, wait for one."""
+        return self._eventually(self._refresh)
+
+    def ready(self) -> dict[str, int]:
+        """The same, for the workers that have the memory planned and pass every check so far."""
+        return self._eventually(self._admit)
+
+    def everywhere(self, check: Callable[[], Any]) -> list[Any]:
+        payload = cloudpickle.dumps(check)
+        values = self._eventually(lambda: self._outcomes(payload, list(self._admit())))
+        self._checks.append(payload)
+        return values
+
+    def resources(self, memory: int | None, threads: int | None) -> Resources:
+        """What the least of the workers has, within these caps."""
+        found = self._eventually(lambda: self._capacities(list(self._admit()))).values()
+        neighbours = Counter(worker.host for worker in found)
+        limits = [
+            w.memory or memory or w.held + (w.machine_memory - w.held) // neighbours[w.host]
+            for w in found
+        ]
+        self._planned = min(*limits, memory or limits[0])
+        fewest = min(worker.threads for worker in found)
+        held = max(worker.held for worker in found)
+        return Resources(len(found), min(fewest, threads or fewest), self._planned, held)
+
+    def _eventually(self, attempt: Callable[[], T]) -> T:
+        """The first answer that is not empty for want of workers."""
+        deadline, announced = time.monotonic() + self.timeout, False
+        while not (answer := attempt()):
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"The scheduler {self.address} had no usable workers for {self.timeout:g} s. "
+                    "Start some, or wait longer with --timeout."
+                )
+            if not announced:
+                self.progress.say(f"waiting for workers to join {self.address}")
+                announced = True
+            time.sleep(_WAITING_INTERVAL)
+        return answer
+
+    def _admit(self) -> dict[str, int]:
+        newcomers = sorted(self._refresh().keys() - self._admitted.keys())
+        for payload in self._checks:
+            self._outcomes(payload, newcomers)
+        for worker, capacity in self._capacities(newcomers).items():
+            self._admitted[worker] = (capacity.memory or math.inf) >= _SLACK * self._planned
+            if not self._admitted[worker]:
+                self.progress.say(f"not using {worker}: it has less memory than the plan needs")
+        return {worker: n for worker, n in self._threads.items() if self._admitted.get(worker)}
+
+    def _capacities(self, workers: list[str]) -> dict[str, on_worker.Capacity]:
+        answers = self._run(workers, on_worker.capacity, callback_timeout=self.timeout)
+        for worker, answer in answers.items():
+            if isinstance(answer, Exception):
+                raise ClusterError(
+                    f"The worker {worker} cannot run vastpca: {answer}. Install it there again."
+                )
+        return answers
+
+    def _refresh(self) -> dict[str, int]:
+        with self._asking():
+            threads = self.client.nthreads(callback_timeout=self.timeout)
+        newcomers = sorted(threads.keys() - self._threads.keys())
+        versions = self._run(newcomers, *_VERSION_PROBE, callback_timeout=self.timeout)
+        for address, version in versions.items():
+            _check_version(f"The worker {address}", version)
+        known = versions.keys() | self._threads.keys()
+        self._threads = {worker: threads[worker] for worker in sorted(threads) if worker in known}
+        return self._threads
+
+    def _outcomes(self, payload: bytes, workers: list[str]) -> list[Any]:
+        values = []
+        for address, answer in self._run(workers, on_worker.outcome, payload).items():
+            value, error = (None, answer) if isinstance(answer, Exception) else pickle.loads(answer)
+            if error is not None:
+                ours = isinstance(error, VastPCAError)
+                kind = type(error) if ours and len(error.args) == 1 else ClusterError
+                raise kind(f"On the worker {address}: {error}") from (None if ours else error)
+            values.append(value)
+        return values
+
+    def _run(self, workers: list[str], *call: Any, **options: Any) -> dict[str, Any]:
+        """Each worker's answer or error, without the workers that died on the way."""
+        if not workers:
+            return {}
+        with self._asking():
+            answers = self.client.run(*call, workers=workers, on_error="return", **options)
+        return {worker: got for worker, got in answers.items() if not isinstance(got, OSError)}
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        if self.client.status != "running":
+            raise lost(self.address)
+        try:
+            yield
+        except TimeoutError:
+            raise ClusterError(
+                f"The scheduler {self.address} or one of its workers did not answer in "
+                f"{self.timeout:g} s. Check the cluster, or wait longer with --timeout."
+            ) from None
+        except (OSError, RuntimeError) as error:
+            raise lost(self.address) from error
+
+
+def lost(address: str) -> ClusterError:
+    return ClusterError(
+        f"The connection to the scheduler {address} was lost, or the run's tasks were cancelled "
+        "there. Check the cluster, then run again with --resume."
+    )
+
+
+def _check_version(who: str, version: Any) -> None:
+    if version != __version__:
+        has = "cannot import vastpca" if isinstance(version, Exception) else f"has {version}"
+        raise ClusterError(
+            f"{who} {has}, and this run needs vastpca {__version__} on the scheduler and on every "
+            "worker. Install it there and restart that process."
+        )

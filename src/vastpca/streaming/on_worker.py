@@ -1,0 +1,79 @@
+"""The functions that a cluster's workers run for us."""
+
+import asyncio
+import pickle
+import socket
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import cloudpickle
+import dask
+from distributed import get_worker
+
+from vastpca.streaming import machine
+from vastpca.streaming.shelf import Shelf
+
+# The share of the way to Dask's first intervention that a plan may go.
+_MARGIN = 0.95
+
+
+@dataclass(frozen=True)
+class Capacity:
+    host: str
+    threads: int
+    held: int
+    memory: int | None  # what the process may hold before Dask spills, pauses or kills it
+    machine_memory: int  # what it might hold if it had the machine to itself
+
+
+def capacity(dask_worker: Any) -> Capacity:
+    held, manager = machine.resident(), dask_worker.memory_manager
+    memory = None
+    if limit := manager.memory_limit:
+        terminate = dask.config.get("distributed.worker.memory.terminate")
+        shares = [manager.memory_spill_fraction, manager.memory_pause_fraction, terminate, 1]
+        if manager.memory_target_fraction:  # This one counts task results only.
+            shares.append(manager.memory_target_fraction + held / limit)
+        memory = int(_MARGIN * limit * min(share for share in shares if share))
+    threads = dask_worker.state.nthreads
+    return Capacity(socket.gethostname(), threads, held, memory, machine.allowance(None))
+
+
+async def outcome(payload: bytes) -> bytes:
+    """What a pickled function returns or raises, found without stalling the worker's heartbeat."""
+
+    def attempt() -> bytes:
+        try:
+            return cloudpickle.dumps((pickle.loads(payload)(), None))
+        except Exception as error:
+            return cloudpickle.dumps((None, error))
+
+    return await asyncio.to_thread(attempt)
+
+
+def new_shelf(size: int, home: str) -> Shelf | None:
+    """If its worker dies, Dask makes the shelf again on another, which has no room for it."""
+    return Shelf(size) if get_worker().address == home else None
+
+
+def run_node(node: Any, keys: list[Any], *values: Any) -> Any:
+    """A graph's node, given the values of its dependencies. Any other dependency is None."""
+    inputs = dict.fromkeys(node.dependencies) | dict(zip(keys, values, strict=True))
+    with machine.one_blas_thread():
+        return node(inputs)
+
+
+def run_span(node: Any, keys: list[Any], home: str, threads: int, *values: Any) -> Any:
+    """The same for a span, which Dask may move, or repeat along with many others after a loss."""
+    here = get_worker().address
+    if here != home:
+        values = tuple(None if isinstance(value, Shelf) else value for value in values)
+    with _slots(here, node.key[0], threads):
+        return run_node(node, keys, *values)
+
+
+@lru_cache(maxsize=64)
+def _slots(worker: str, of_pass: str, threads: int) -> threading.Semaphore:
+    return threading.Semaphore(threads)
