@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from vastpca.errors import OptionError, listing
-from vastpca.options import EXCLUSIVE, Options
+from vastpca.options import EXCLUSIVE, PATH_OPTIONS, Options
 
-_PATH_OPTIONS = ("sheet", "manifest", "features", "scheduler_file", "scratch", "output")
 _INPUT_KEYS = ("path", "log", "samples", "dataset")
 
 
@@ -44,7 +43,7 @@ def _options(table: dict[str, Any], folder: Path) -> dict[str, Any]:
         name = "n_components" if key == "k" else key.replace("-", "_")
         if name in options:
             raise OptionError(f"{name} is set twice. Keep one.")
-        is_path = name in _PATH_OPTIONS and isinstance(value, str)
+        is_path = name in PATH_OPTIONS and isinstance(value, str)
         options[name] = _located(value, folder) if is_path else value
     Options.of(**options)
     return options

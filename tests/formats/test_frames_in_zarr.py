@@ -1,0 +1,49 @@
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+
+from vastpca.errors import InputError
+from vastpca.formats.frames_in_zarr import read_frame, write_frame
+
+
+def stored(frame, path):
+    write_frame(zarr.open_group(path, mode="w"), frame)
+    return read_frame(zarr.open_group(path, mode="r"))
+
+
+def test_types_gaps_and_awkward_names_survive(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "a/b": ["é", "", "NA"],
+            "": pd.Categorical(["low", None, "high"], ["low", "high"], ordered=True),
+            "..": [1.5, np.nan, 3.0],
+            "zarr.json": pd.array([1, None, 2**60], "Int64"),
+            "treated": pd.array([True, None, False], "boolean"),
+            "twice": [1, 2, 3],
+        }
+    )
+    frame.insert(0, "twice", [True, False, True], allow_duplicates=True)
+    found = stored(frame.set_axis(["x", "x", "y"]), tmp_path)
+    pd.testing.assert_frame_equal(found, frame)
+
+
+def test_a_column_of_mixed_types_becomes_text(tmp_path):
+    found = stored(pd.DataFrame({7: [1, "a", None]}), tmp_path)
+    assert found["7"].dropna().to_dict() == {0: "1", 1: "a"}
+
+
+def test_a_sheet_without_columns_keeps_its_rows(tmp_path):
+    assert stored(pd.DataFrame(index=range(4)), tmp_path).shape == (4, 0)
+
+
+def test_many_columns_take_few_files(tmp_path):
+    assert stored(pd.DataFrame(np.eye(100)), tmp_path).shape == (100, 100)
+    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 3
+
+
+def test_an_absent_chunk_is_an_error(tmp_path):
+    stored(pd.DataFrame({"a": [1]}), tmp_path)
+    (tmp_path / "arrow/c/0").unlink()
+    with pytest.raises(InputError, match="damaged"):
+        read_frame(zarr.open_group(tmp_path, mode="r"))
