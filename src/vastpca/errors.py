@@ -39,6 +39,16 @@ class AccuracyError(VastPCAError):
     exit_code = 6
 
 
+class RangeError(AccuracyError):
+    """The squares of the values do not fit in the working dtype."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            "The values are too large or too small to square in floating point. "
+            "Multiply the data by a constant that brings them between 1e-140 and 1e140."
+        )
+
+
 class ClusterError(VastPCAError):
     """The cluster is unreachable, mismatched or failing."""
 
@@ -51,6 +61,10 @@ class BadValueError(InputError):
     def __init__(self, sample: int, feature: int, problem: str) -> None:
         super().__init__(sample, feature, problem)
         self.sample, self.feature, self.problem = sample, feature, problem
+
+
+class DomainError(BadValueError):
+    """A cell has no logarithm. Its position is the one before any `--transpose`."""
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:

@@ -193,6 +193,7 @@ class Options:
 
 
 SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
+PATH_OPTIONS = ("sheet", "manifest", "features", "scheduler_file", "scratch", "output")
 EXCLUSIVE = (("n_components", "variance"), ("scheduler", "scheduler_file", "workers", "cluster"))
 
 

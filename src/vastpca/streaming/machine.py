@@ -57,6 +57,14 @@ def _cgroup(name: str, controller: str = "") -> list[list[str]]:
     return found
 
 
+@cache
+def _blas_libraries() -> ThreadpoolController:
+    # SciPy ships a BLAS of its own, and a limit reaches only what is loaded.
+    import scipy.linalg  # noqa: F401
+
+    return ThreadpoolController().select(user_api="blas")
+
+
 class _BlasLimit:
     """The limit is process-wide, so it holds from the first user's entry to the last one's exit."""
 
@@ -68,7 +76,7 @@ class _BlasLimit:
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._limit = ThreadpoolController().limit(limits=1, user_api="blas")
+                self._limit = _blas_libraries().limit(limits=1)
             self._users += 1
         try:
             yield

@@ -1,0 +1,72 @@
+"""The functions that read data: fit, inspect and convert."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from vastpca import config as configuration
+from vastpca.api.result import Result
+from vastpca.options import Options
+from vastpca.workflows import fit as fitting
+from vastpca.workflows import inspect as inspecting
+from vastpca.workflows.job import open_job
+
+Config = str | os.PathLike | None
+
+
+def fit(
+    data: Any = None,
+    n_components: int | None = None,
+    *,
+    client: Any = None,
+    config: Config = None,
+    **options: Any,
+) -> Result:
+    """Run a PCA, in bounded memory, on this machine's threads or on a Dask cluster.
+
+    `data` is a path, glob or URL; a NumPy, SciPy sparse, Dask, Zarr, h5py, xarray, pandas or
+    AnnData object; or a list of them, whose samples are stacked. `options` are the flags of
+    `vastpca fit --help`, with underscores: `output="pca.zarr"`, `scale=True`, `memory="1GB"`.
+    They win over those in the TOML file `config`. Without `client`, the active Dask client is
+    used if there is one.
+    """
+    data, checked = _settings(data, config, n_components=n_components, **options)
+    with open_job(data, checked, client) as job:
+        record = fitting.fit(job)
+    # The store names inputs on disk; objects in memory can only be remembered here.
+    return Result(record, data if record.attrs["input_locations"] is None else None)
+
+
+class Inspection(inspecting.Inspection):
+    """What `inspect` found. Print it, or see its `plan`, `values` and `summary()`."""
+
+    __repr__ = inspecting.Inspection.__str__
+
+    def _repr_html_(self) -> str:
+        from vastpca.report.notebook import table_html
+
+        return table_html(self.rows())
+
+
+def inspect(
+    data: Any = None,
+    n_components: int | None = None,
+    *,
+    values: bool = False,
+    client: Any = None,
+    config: Config = None,
+    **options: Any,
+) -> Inspection:
+    """What `fit` would understand and do, with the same arguments. Nothing is written.
+
+    `values` reads the data once, for each file's range and count of missing values.
+    """
+    data, checked = _settings(data, config, n_components=n_components, **options)
+    with open_job(data, replace(checked, output=None), client) as job:
+        return Inspection(**vars(inspecting.inspect(job, values)))
+
+
+def _settings(data: Any, config: Config, **given: Any) -> tuple[Any, Options]:
+    inputs, configured = ([], {}) if config is None else configuration.load_config(config)
+    checked = Options.of(**configuration.merged(configured, given))
+    return inputs or None if data is None else data, checked

@@ -1,0 +1,143 @@
+"""Dense tiles and blocks. They are centred explicitly, so BLAS sees only the spread."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from vastpca.kernels.block import Standard
+from vastpca.kernels.buffers import Buffers
+from vastpca.kernels.moments import Moments
+
+# Sums in the working dtype run over this many values, then continue in float64.
+_RUN = 256
+
+
+class DenseBlock:
+    """See `Block`."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
+
+    def matmul(self, right: np.ndarray) -> np.ndarray:
+        return self.values @ right
+
+    def round_trip(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
+        left = self.values @ right
+        total += np.matmul(self.values.T, left, out=buffers.array(total.shape, left.dtype))
+        return left
+
+    def gram(self, total: np.ndarray, buffers: Buffers) -> None:
+        values = self.values
+        total += np.matmul(values.T, values, out=buffers.array(total.shape, values.dtype))
+
+    def squared_norms(self, axis: int) -> np.ndarray:
+        return _column_sums(self.values.T if axis else self.values, squared=True)
+
+    def strips(self, height: int) -> Iterator[np.ndarray]:
+        for start in range(0, len(self.values), height):
+            yield self.values[start : start + height]
+
+
+class DenseTile:
+    """See `Tile`. It holds `values - origin`, where the origin is near each feature's mean."""
+
+    def __init__(
+        self, values: np.ndarray, dtype: np.dtype, samples_long: bool, buffers: Buffers | None
+    ) -> None:
+        origin = _typical_values(values).astype(np.result_type(values.dtype, dtype))
+        if buffers is None:
+            shifted = np.empty_like(values, dtype)
+        elif values.flags.writeable and values.dtype == dtype:
+            shifted = values
+        else:
+            shifted = buffers.like(values, dtype)
+        # Shift first, narrow second. Overflow shows in the moments; underflow would not.
+        with np.errstate(under="raise", over="ignore", invalid="ignore"):
+            self._values = np.subtract(values, origin, out=shifted, casting="same_kind")
+        self._origin = origin.astype(np.float64)
+        self._samples_long = samples_long
+        self._awaits_centring = buffers is None and samples_long
+        self._complete = self._standardised = False
+
+    @np.errstate(all="ignore")
+    def moments(self) -> Moments:
+        values = self._values
+        observed = np.full(values.shape[1], len(values))
+        sums = _column_sums(values)
+        missing = np.isnan(values) if np.isnan(sums).any() else None
+        self._complete = missing is None
+        if missing is not None:
+            observed -= np.count_nonzero(missing, axis=0)
+            np.putmask(*_in_memory_order(values, missing), 0)
+            sums = _column_sums(values)
+        squares = _column_sums(values, squared=True)
+        varies = squares > 0 if squares.all() else values.any(axis=0)
+        if missing is not None:
+            np.putmask(*_in_memory_order(values, missing), np.nan)
+        offset = sums / np.maximum(observed, 1)
+        spread = np.maximum(squares - sums * offset, 0)
+        return Moments(observed, self._origin + offset, spread, varies)
+
+    def centred(self, moments: Moments) -> DenseBlock:
+        self._move_origin(moments.mean)
+        self._awaits_centring = False
+        return self._block()
+
+    def standardised(self, standard: Standard) -> DenseBlock:
+        if self._standardised:
+            return self._block()
+        if self._awaits_centring:
+            # A kept tile that was lost and read again must round as the first one did.
+            self.centred(self.moments())
+        values = self._values
+        if not self._complete and np.isnan(values.max()):
+            fill = (standard.fill - self._origin).astype(values.dtype)
+            np.copyto(values, fill, where=np.isnan(values))
+        if standard.sample_mean is None:
+            self._move_origin(standard.mean)
+        else:
+            # Both means may be large, so their common part cancels in float64.
+            common = standard.sample_mean.mean()
+            self._move_origin(standard.mean + common)
+            values -= (standard.sample_mean - common).astype(values.dtype)[:, None]
+        if standard.weight is not None:
+            values *= standard.weight.astype(values.dtype)
+        self._standardised = True
+        return self._block()
+
+    def _move_origin(self, origin: np.ndarray) -> None:
+        self._values -= (origin - self._origin).astype(self._values.dtype)
+        self._origin = origin
+
+    def _block(self) -> DenseBlock:
+        return DenseBlock(self._values if self._samples_long else self._values.T)
+
+
+def _typical_values(values: np.ndarray) -> np.ndarray:
+    """For each column, the median of a few of its values, or 0 if it has no finite one.
+
+    Being one of the values, it leaves a constant column exactly zero.
+    """
+    count = min(len(values), 3 + min(len(values) // 64, 12))
+    few = values[np.linspace(0, len(values) - 1, count).astype(int)].astype(np.float64)
+    few.sort(axis=0)
+    present = count - np.isnan(few).sum(axis=0)
+    typical = few[present // 2, np.arange(values.shape[1])]
+    if not present.all():
+        typical = np.where(present > 0, typical, np.fmax.reduce(values, axis=0))
+    return np.where(np.isfinite(typical), typical, 0)
+
+
+def _column_sums(values: np.ndarray, squared: bool = False) -> np.ndarray:
+    whole = len(values) // _RUN * _RUN
+    total = np.zeros(values.shape[1])
+    for runs in (values[:whole].reshape(-1, _RUN, values.shape[1]), values[None, whole:]):
+        if runs.size:
+            factors = (runs, runs) if squared else (runs,)
+            sums = np.einsum("rij,rij->rj" if squared else "rij->rj", *factors)
+            total += sums.sum(axis=0, dtype=np.float64)
+    return total
+
+
+def _in_memory_order(*matrices: np.ndarray) -> list[np.ndarray]:
+    return [matrix.T if matrices[0].flags.f_contiguous else matrix for matrix in matrices]

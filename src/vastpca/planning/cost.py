@@ -1,0 +1,62 @@
+"""A model of run time, used only to compare plans. Its rates are those of one recent core."""
+
+import math
+
+from vastpca.planning.plan import SURVEY, Method
+from vastpca.streaming.layout import Layout
+
+_FLOP = 1 / 200e9  # float32, in BLAS
+_BYTE_IN_MEMORY = 1 / 10e9
+_BYTE_DECODED = 1 / 1e9
+_BLOCK = 3e-4  # Python's share
+# A product with a narrow operand costs as much as if the operand were this much wider.
+_NARROWNESS = 40
+# A stored value of a sparse block costs as much as this many dense cells.
+_SPARSE_PENALTY = 4
+
+
+def expected_steps(components: int, width: int) -> float:
+    """Krylov steps to the default accuracy, on a spectrum that decays as expression data's does."""
+    return 2.5 + 4 * max(components, 12) / width
+
+
+def expected_passes(method: Method) -> float:
+    if method.solver == SURVEY:
+        return 1
+    return 1 + (expected_steps(method.components, method.krylov.width) if method.krylov else 1)
+
+
+def seconds(method: Method, layout: Layout, workers: int) -> float:
+    source, short = method.source, method.short
+    cells, passes = method.long * short, expected_passes(method)
+    flop = _FLOP * method.dtype.itemsize / 4
+    effective = cells if source.density is None else cells * source.density * _SPARSE_PENALTY
+
+    size = cells * source.bytes_per_cell
+    a_read = size * (_BYTE_IN_MEMORY if source.in_memory else _BYTE_DECODED)
+    reads = 1 + (passes - 1) * (1 - layout.kept_blocks / layout.n_blocks)
+    if method.staged:
+        shared = a_read + size * _BYTE_DECODED * (2 + reads)
+    else:
+        shared = a_read * reads * math.ceil(method.chunk_rows / layout.block_rows)
+    shared += passes * layout.n_blocks * _BLOCK
+
+    def round_trip(width: int) -> float:
+        adding = layout.n_blocks * short * width * 20 * _BYTE_IN_MEMORY
+        return effective * 4 * (width + _NARROWNESS) * flop + adding
+
+    alone = 0.0
+    if method.solver != SURVEY:
+        shared += round_trip(method.components)
+    if method.solver == "gram":
+        adding = (layout.n_blocks + 2 * layout.n_spans) * short**2 * 24 * _BYTE_IN_MEMORY
+        shared += effective * short * flop + adding
+        alone = short**2 * min(8 * short, 120 * method.components + 4000) * _FLOP
+    elif method.solver == "tsqr":
+        shared += 4 * (cells + layout.n_blocks * short**2) * short * flop
+        alone = 60 * short**3 * _FLOP
+    elif method.krylov:
+        width = method.krylov.width
+        shared += (passes - 1) * round_trip(width)
+        alone = (passes - 1) * short * width * (10 * passes * width + 2000) * flop
+    return alone + shared / min(workers * layout.threads, layout.n_spans)

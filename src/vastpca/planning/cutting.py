@@ -1,0 +1,111 @@
+"""Cuts a method into the blocks and tasks that run quickest within the memory."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from vastpca.planning import cost
+from vastpca.planning.memory import Footprint, footprint, kept_block_bytes
+from vastpca.planning.plan import SURVEY, Method, Plan
+from vastpca.streaming.layout import Layout
+from vastpca.streaming.runtime import Resources
+
+_BLOCK_BYTES = 32_000_000
+_LEAST_BLOCK_BYTES = 2_000_000
+_ONE_TASK_BYTES = 16_000_000  # Less than this is done before tasks could be scheduled.
+_SPAN_BYTES = 2_000_000_000  # So that progress shows, and a lost task costs little.
+_LEAST_SPANS, _MOST_SPANS_A_THREAD = 8, 32
+_LEAST_ROWS = 16
+
+
+def cut_to_fit(method: Method, resources: Resources) -> Plan | int:
+    """The quickest plan for a method or, if none fits, the least memory that one would need."""
+    plans, least = [], math.inf
+    for threads in _halvings(resources.threads, 1):
+        for layout in _layouts(method, threads, resources.workers):
+            need = footprint(method, layout)
+            least = min(least, peak := _peak(need, resources))
+            if peak <= resources.memory and _driver_fits(need, resources):
+                plans.append(_plan(method, layout, peak, resources))
+                break
+        if plans and plans[-1].layout.block_rows >= _preferred_rows(
+            method, resources.workers * threads
+        ):
+            break
+    return min(plans, key=lambda plan: plan.seconds) if plans else int(least)
+
+
+def _layouts(method: Method, threads: int, workers: int) -> Iterator[Layout]:
+    """From the quickest to the leanest."""
+    lanes, chunk = threads * workers, method.chunk_rows
+    chunks_a_block = max(_preferred_rows(method, lanes) // chunk, 1)
+    heights = [count * chunk for count in _halvings(chunks_a_block, -(-_LEAST_ROWS // chunk))]
+    heights += list(_halvings(chunk, _LEAST_ROWS))[1:]
+    for rows in heights:
+        n_blocks = -(-method.long // rows)
+        fewest_tasks = -(-n_blocks // lanes)
+        for span_blocks in dict.fromkeys([_balanced_span(method, n_blocks, lanes), fewest_tasks]):
+            yield Layout(method.samples_long, method.long, method.short, rows, span_blocks, threads)
+
+
+def _preferred_rows(method: Method, lanes: int) -> int:
+    chunk, row_bytes = method.chunk_rows, _row_bytes(method)
+    whole = method.long * row_bytes
+    if whole <= _ONE_TASK_BYTES:
+        return -(-method.long // chunk) * chunk
+    rows = _BLOCK_BYTES / row_bytes
+    if method.solver in ("gram", "tsqr"):
+        rows = max(rows, 2 * method.short)  # Each block also costs a sweep of short x short.
+    elif method.krylov:
+        rows = max(rows, 8 * method.krylov.width)
+    spread = max(method.long / max(_LEAST_SPANS, 2 * lanes), _LEAST_BLOCK_BYTES / row_bytes)
+    return max(math.ceil(min(rows, spread)) // chunk, 1) * chunk
+
+
+def _row_bytes(method: Method) -> float:
+    source, size = method.source, method.dtype.itemsize
+    cell = size if source.density is None else source.density * (size + 4)
+    return method.short * max(cell, source.bytes_per_cell) + method.components * size + 8
+
+
+def _balanced_span(method: Method, n_blocks: int, lanes: int) -> int:
+    """Blocks a task: enough tasks for every thread, and the last round of them well filled."""
+    by_size = math.ceil(method.long * _row_bytes(method) / _SPAN_BYTES)
+    tasks = min(max(_LEAST_SPANS, 2 * lanes, by_size), _MOST_SPANS_A_THREAD * lanes)
+    options = {-(-n_blocks // count) for count in range(tasks, tasks + min(tasks, 16))}
+
+    def finish(span_blocks: int) -> tuple[int, int]:
+        rounds, left = divmod(n_blocks, span_blocks * max(lanes, 2))
+        return rounds * span_blocks + min(left, span_blocks), -span_blocks
+
+    return min(options, key=finish)
+
+
+def _halvings(start: int, least: int) -> Iterator[int]:
+    yield start
+    while start > least:
+        yield (start := max(-(-start // 2), least))
+
+
+def _peak(need: Footprint, resources: Resources) -> int:
+    return resources.held + (need.local if resources.driver_room is None else need.worker)
+
+
+def _driver_fits(need: Footprint, resources: Resources) -> bool:
+    return resources.driver_room is None or need.driver + need.lasting <= resources.driver_room
+
+
+def _plan(method: Method, layout: Layout, peak: int, resources: Resources) -> Plan:
+    """What memory is left keeps blocks, unless too few of them would gain from it."""
+    block = kept_block_bytes(method, layout.block_rows)
+    # A cluster may not place the kept blocks evenly.
+    share = 0.95 if resources.workers == 1 else 0.8
+    each = int(share * (resources.memory - peak) // block)
+    kept = min(each * resources.workers, layout.n_blocks)
+    read_twice = method.source.in_memory and method.source.density is None and not method.krylov
+    if method.solver != SURVEY and not read_twice and kept >= 0.1 * layout.n_blocks:
+        layout = replace(layout, kept_blocks=kept, kept_block_bytes=block)
+        peak += -(-kept // resources.workers) * block
+    passes = math.ceil(cost.expected_passes(method)) + method.staged
+    seconds = cost.seconds(method, layout, resources.workers)
+    return Plan(method, layout, resources.workers, passes, peak, resources.memory, seconds)

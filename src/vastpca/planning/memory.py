@@ -1,0 +1,109 @@
+"""The most memory that a method holds when it is cut into given blocks and tasks."""
+
+import math
+import sys
+from typing import NamedTuple
+
+from vastpca.planning.plan import Method
+from vastpca.streaming.layout import Layout
+from vastpca.streaming.reductions import Triangle
+
+# Libraries that load after planning, and what the allocator keeps back.
+_LIBRARIES = 50_000_000
+_NUMBA = 130_000_000
+_BLAS_BUFFERS = 12_000_000
+
+
+class Footprint(NamedTuple):
+    """Bytes beside the kept blocks, and beside what the process held before."""
+
+    worker: int  # while a pass runs
+    driver: int  # between passes
+    lasting: int  # on the driver, all the time
+
+    @property
+    def local(self) -> int:
+        """When one process is both."""
+        return max(self.worker, self.driver) + self.lasting
+
+
+def footprint(method: Method, layout: Layout) -> Footprint:
+    short, k, size = method.short, method.components, method.dtype.itemsize
+    running = min(layout.threads, layout.n_spans)
+    summary, solving = _summary_bytes(method, layout)
+    output = layout.output_rows(k * size) * (k * size + 8) if k else 0
+    projecting = short * k * (8 + size) + 3 * output + 3 * layout.block_rows * k * size
+    a_task = _reading_bytes(method, layout) + max(summary + solving, projecting) + _BLAS_BUFFERS
+    # Finished tasks wait for their partners, one at each level of the tree; a merge makes another.
+    waiting = max(summary, short * k * 8) * math.ceil(math.log2(layout.n_spans))
+    loading = _LIBRARIES + _NUMBA * (
+        method.source.density is not None and "numba" not in sys.modules
+    )
+
+    n_samples, n_features = method.source.shape
+    vectors = 100 * n_features + 16 * n_samples * (not method.stored)
+    result = 0 if method.stored else 2 * method.long * k * size
+    basis = short * method.krylov.capacity * size if method.krylov else 0
+    finishing = short * k * 8 * 7 + 3 * output
+    return Footprint(
+        worker=running * a_task + waiting + loading,
+        driver=max(_driver_bytes(method), finishing) + loading,
+        lasting=vectors + result + basis + (3 * summary if method.krylov else 0),
+    )
+
+
+def kept_block_bytes(method: Method, rows: int) -> int:
+    cells, density = rows * method.short, method.source.density
+    standard = 32 * (0 if method.samples_long else rows) + 16 * method.short
+    if density is None:
+        return cells * method.dtype.itemsize + standard
+    from vastpca.kernels.sparse import kept_bytes
+
+    return int(kept_bytes(cells, density, method.dtype, method.short)) + standard
+
+
+def _reading_bytes(method: Method, layout: Layout) -> int:
+    source, rows, short = method.source, layout.block_rows, method.short
+    height, width = (rows, short) if method.samples_long else (short, rows)
+    as_read = int(rows * short * source.bytes_per_cell)
+    overhead = as_read if method.staged else source.overhead(height, width)
+    per_feature = 250 * width
+    if source.density is not None:
+        from vastpca.kernels.sparse import working_bytes
+
+        working = working_bytes(rows, short, source.density, method.dtype)
+    else:
+        in_place = source.dtype == method.dtype and not source.in_memory
+        missing_mask = source.dtype.kind == "f"
+        working = rows * short * (missing_mask + (0 if in_place else method.dtype.itemsize))
+    return as_read + overhead + int(working) + per_feature
+
+
+def _summary_bytes(method: Method, layout: Layout) -> tuple[int, int]:
+    """The size of a task's result, and of what the task needs to build it."""
+    short, size = method.short, method.dtype.itemsize
+    if method.solver == "gram":
+        return short**2 * 8, short**2 * size
+    if method.solver == "tsqr":
+        strip = min(Triangle.strip_rows(short), layout.block_rows)
+        densified = 0 if method.source.density is None else strip
+        merging = 3 * short**2 * 8
+        return short**2 * 8, max(
+            (strip + densified + 2 * short) * short * size + short**2 * 8, merging
+        )
+    if method.krylov:
+        width = method.krylov.width
+        return short * width * 8, (short + layout.block_rows) * width * size
+    return 0, 0
+
+
+def _driver_bytes(method: Method) -> int:
+    square = method.short**2
+    if method.solver == "gram":
+        return square * 8 * 4
+    if method.solver == "tsqr":
+        return square * 8 * 10
+    if method.krylov:
+        width, capacity, _ = method.krylov
+        return method.short * (6 * width * 8 + capacity // 2 * 8) + 5 * capacity**2 * 8
+    return 0

@@ -1,0 +1,81 @@
+"""The plan: how a job will run, decided from metadata before any pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vastpca.solvers.randomized import Krylov
+from vastpca.sources.base import Source
+from vastpca.streaming.layout import Layout
+from vastpca.streaming.progress import size_text
+
+SURVEY = "survey"  # In place of a solver: a pass that only measures samples or features.
+
+
+@dataclass(frozen=True)
+class Method:
+    """What is computed, before it is cut to fit the memory."""
+
+    source: Source
+    solver: str
+    dtype: np.dtype
+    samples_long: bool
+    components: int = 0
+    krylov: Krylov | None = None
+    staged: bool = False  # copied to scratch first, because its chunks lie the other way
+    stored: bool = True  # the long side of the result goes to a store, not to the driver
+
+    @property
+    def long(self) -> int:
+        return self.source.shape[0 if self.samples_long else 1]
+
+    @property
+    def short(self) -> int:
+        return self.source.shape[1 if self.samples_long else 0]
+
+    @property
+    def chunk_rows(self) -> int:
+        """The fewest rows of the long axis that can be read without waste."""
+        stored = self.source.chunks[0 if self.samples_long else 1]
+        return 1 if self.staged else max(min(stored, self.long), 1)
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: Method
+    layout: Layout
+    workers: int
+    passes: int  # expected, if the spectrum decays
+    memory: int  # the most that a worker is expected to hold
+    budget: int
+    seconds: float  # by the cost model: good for comparing plans, not for scheduling
+
+    @property
+    def solver(self) -> str:
+        return self.method.solver
+
+    def rows(self) -> list[tuple[str, str]]:
+        method, layout = self.method, self.layout
+        axis = "samples" if layout.samples_long else "features"
+        width = f", block width {method.krylov.width}" if method.krylov else ""
+        block = layout.block_rows * layout.short * method.source.bytes_per_cell
+        rereads = -(-method.chunk_rows // layout.block_rows)
+        workers = f"{self.workers} workers of " if self.workers > 1 else ""
+        each = " a worker" if self.workers > 1 else ""
+        rows = [
+            ("solver", f"{self.solver} in {method.dtype.name}{width}"),
+            ("components", f"{method.components}"),
+            ("passes", f"about {self.passes}" if method.krylov else f"{self.passes}"),
+            ("blocks", f"{layout.n_blocks:,} of {layout.block_rows:,} {axis} ({size_text(block)})"),
+            ("tasks", f"{layout.n_spans:,} a pass, on {workers}{layout.threads} threads"),
+            ("kept in memory", f"{layout.kept_blocks / layout.n_blocks:.0%} of the blocks"),
+            ("peak memory", f"{size_text(self.memory)} of {size_text(self.budget)}{each}"),
+        ]
+        if method.staged:
+            rows.append(("chunks", "lie across the blocks, so the data is copied to scratch first"))
+        elif rereads > 1:
+            rows.append(("chunks", f"are taller than a block, so each is read {rereads} times"))
+        return rows
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name + ':':16}{text}" for name, text in self.rows())

@@ -1,0 +1,133 @@
+"""Chooses the solver, the precision and the streamed axis."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vastpca.errors import BudgetError, OptionError
+from vastpca.options import DEFAULT_COMPONENTS, Options
+from vastpca.planning.cutting import cut_to_fit
+from vastpca.planning.plan import SURVEY, Method, Plan
+from vastpca.solvers.goal import GUARD, Goal
+from vastpca.solvers.randomized import Krylov
+from vastpca.sources.base import Source
+from vastpca.streaming.progress import size_text
+from vastpca.streaming.runtime import Resources
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+MOST_STEPS = 300
+# Below this much arithmetic, float32 would save only a few milliseconds.
+_CHEAP_FLOPS = 2e9
+_FLOAT32_TOL = 1e-6
+_WIDTHS = (16, 32, 48, 64, 96, 128, 192, 256)
+# With --variance, the components that the first plan has room for.
+_FIRST_ROOM = 200
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What is to be solved, with what earlier attempts have shown that it takes."""
+
+    goal: Goal
+    solvers: tuple[str, ...]
+    dtype: np.dtype
+    stored: bool
+    least_width: int = 0
+    may_stage: bool = True
+
+    @classmethod
+    def of(cls, shape: tuple[int, int], options: Options) -> "Demand":
+        cheap = shape[0] * shape[1] * min(*shape, 1000) <= _CHEAP_FLOPS
+        dtype = FLOAT64 if cheap or options.tol < _FLOAT32_TOL else FLOAT32
+        automatic = ("gram",) if cheap else ("gram", "randomized")
+        solvers = automatic if options.solver == "auto" else (options.solver,)
+        return cls(_goal(shape, options), solvers, dtype, stored=options.output is not None)
+
+
+def plan_fit(source: Source, demand: Demand, resources: Resources) -> Plan:
+    """The quickest plan that fits. A Krylov plan gives way to `gram` once it has cost as much."""
+    plans = _plans(_methods(source, demand), demand.may_stage, resources)
+    best = min(plans, key=lambda plan: plan.seconds)
+    exact = [plan.seconds for plan in plans if plan.solver == "gram"]
+    if best.method.krylov and exact:
+        steps = min(int(best.passes * min(exact) / best.seconds) + 2, MOST_STEPS)
+        krylov = best.method.krylov._replace(most_steps=steps)
+        return replace(best, method=replace(best.method, krylov=krylov))
+    return best
+
+
+def plan_survey(source: Source, resources: Resources) -> Plan:
+    """For a pass that only measures samples or features, along whichever axis reads best."""
+    methods = [Method(source, SURVEY, FLOAT64, samples_long) for samples_long in (True, False)]
+    return min(_plans(methods, False, resources), key=lambda plan: plan.seconds)
+
+
+def _goal(shape: tuple[int, int], options: Options) -> Goal:
+    n, p = shape
+    by_feature, by_sample = (options.center in (axis, "both") for axis in ("features", "samples"))
+    existing = max(min(n - by_feature, p - by_sample), 1)
+    if (options.n_components or 0) > min(shape):
+        raise OptionError(
+            f"-k is {options.n_components}, but {n:,} samples x {p:,} features have at most "
+            f"{existing:,} components. Give a smaller -k, or leave it out."
+        )
+    usual = DEFAULT_COMPONENTS if options.variance is None else _FIRST_ROOM
+    room = options.n_components or min(usual, existing)
+    return Goal(room, existing, options.variance, options.tol, options.seed)
+
+
+def _methods(source: Source, demand: Demand) -> Iterator[Method]:
+    n, p = source.shape
+    k = demand.goal.room
+    for samples_long in (n >= p, n < p):
+        for solver in demand.solvers:
+            method = Method(source, solver, demand.dtype, samples_long, k, stored=demand.stored)
+            if solver != "randomized":
+                yield method
+                continue
+            wide_enough = [width for width in _WIDTHS if width >= demand.least_width]
+            widths = {min(width, method.short) for width in wide_enough or [demand.least_width]}
+            for width in sorted(widths):
+                # The shortest basis that a restart can work with, or one that seldom needs one.
+                least = 2 * (k + GUARD + width)
+                for capacity in (max(2 * least, 12 * width), least):
+                    krylov = Krylov(width, min(capacity, method.short), MOST_STEPS)
+                    yield replace(method, krylov=krylov)
+
+
+def _plans(methods: Iterable[Method], may_stage: bool, resources: Resources) -> list[Plan]:
+    plans: list[Plan] = []
+    refused: list[tuple[int, Method]] = []
+    for method in methods:
+        direct = cut_to_fit(method, resources)
+        found = [direct]
+        if isinstance(direct, int):
+            refused.append((direct, method))
+        elif may_stage and method.chunk_rows > direct.layout.block_rows:
+            found.append(cut_to_fit(replace(method, staged=True), resources))
+        plans += [plan for plan in found if isinstance(plan, Plan)]
+    if not plans:
+        raise _too_small(*min(refused, key=lambda refusal: refusal[0]), resources)
+    return plans
+
+
+def _too_small(need: int, method: Method, resources: Resources) -> BudgetError:
+    what = "Reading" if method.solver == SURVEY else f"The {method.solver} solver on"
+    job = f"{what} {method.source.shape[0]:,} x {method.source.shape[1]:,} values"
+    if need <= resources.memory:
+        shortage = f"needs more than the {size_text(resources.driver_room or 0)} free on the client"
+    else:
+        where = "" if resources.driver_room is None else " on each worker"
+        shortage = (
+            f"needs about {size_text(need * 1.05)}{where}, and {size_text(resources.memory)} is "
+            "allowed"
+        )
+    remedies = ["Raise --memory"]
+    if method.solver in ("gram", "tsqr") and method.short > 1000:
+        remedies.append(f"use --solver randomized, which holds no {method.short:,}-square matrix")
+    elif not method.stored:
+        remedies.append("give an output, so that the result goes to disk")
+    elif method.components > 1:
+        remedies.append("ask for fewer components")
+    return BudgetError(f"{job} {shortage}. {', or '.join(remedies)}.")

@@ -1,0 +1,70 @@
+"""What a solver is asked for, and what it offers."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+# Eigenvalues estimated past the last one wanted, to tell how far the unwanted ones lie.
+GUARD = 3
+
+
+class Estimate(NamedTuple):
+    """Leading eigenpairs of `A.T @ A`, not yet checked against the data."""
+
+    values: np.ndarray
+    vectors: np.ndarray
+    beyond: float  # the eigenvalue `GUARD` places further on; 0 if there is none
+
+
+class TooFewComponentsError(Exception):
+    """The share of variance asked for needs more components than the plan has room for."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """`room` components or, with a fraction, the fewest that explain it."""
+
+    room: int
+    existing: int
+    fraction: float | None
+    tol: float
+    seed: int
+
+    @property
+    def residual_limit(self) -> float:
+        """An eigenvalue's error goes with the square of the residual: 1e-3 at the default."""
+        return float(np.sqrt(self.tol / 10))
+
+    def count(self, values: np.ndarray, total: float) -> int:
+        if self.fraction is None:
+            return self.room
+        return min(int(np.searchsorted(np.cumsum(values), self._share(total))) + 1, self.room)
+
+    def estimate(self, values: np.ndarray, vectors: np.ndarray, total: float) -> Estimate:
+        """The wanted part of some leading eigenpairs, which come in descending order."""
+        k = self.count(values, total)
+        if k == self.room < self.existing and values[:k].sum() < self._share(total):
+            raise TooFewComponentsError
+        return Estimate(values[:k], vectors[:, :k].copy(), beyond(values, k))
+
+    def unmet(self, residuals: np.ndarray, values: np.ndarray, beyond: float) -> np.ndarray:
+        """Which relative residuals are too large, in themselves or for their eigenvalue.
+
+        An eigenvalue is off by at most its residual r, and by about r^2 / gap where a gap
+        separates it from what was left out (Parlett, The Symmetric Eigenvalue Problem).
+        """
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            gaps = np.maximum(1 - beyond / values, 0)
+            errors = np.fmin(residuals, residuals**2 / gaps)
+        return ~((residuals <= self.residual_limit) & (errors <= self.tol))
+
+    def _share(self, total: float) -> float:
+        # Less a little, so that rounding cannot ask for one more component than exists.
+        return (self.fraction or 0) * total * (1 - 1e-9)
+
+
+def beyond(values: np.ndarray, k: int) -> float:
+    """The last of the guard values that follow the first k."""
+    guards = values[k : k + GUARD]
+    return max(float(guards[-1]), 0.0) if guards.size else 0.0

@@ -1,0 +1,64 @@
+"""Singular values and residuals, measured on the data from the final pass's TSQR.
+
+With `Y = AV = QR`, the triplets are the columns of Q and V, and the singular values of R.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vastpca.solvers.goal import Estimate, Goal
+from vastpca.streaming.projection import Projection
+
+# Float64 cannot give five digits of a singular value below this share of the first.
+ZERO = 1e-11
+
+
+@dataclass(frozen=True)
+class Triplets:
+    """Components from `rank` on are zero."""
+
+    singular_values: np.ndarray
+    residuals: np.ndarray
+    unmet: np.ndarray  # which components miss the goal
+    rank: int
+    to_unit: np.ndarray  # Q = Y @ to_unit, for the first `rank` columns; the rest are zero
+
+
+def measure(
+    projection: Projection,
+    estimate: Estimate,
+    goal: Goal,
+    dtype: np.dtype,
+    samples_long: bool,
+    zero: float = ZERO,
+) -> Triplets:
+    k = len(projection.r)
+    spectrum = np.linalg.svd(projection.r, compute_uv=False)
+    # In float32 a component that looks like zero may be real, so none is taken for zero.
+    exact = dtype == np.float64 or not spectrum[0]
+    rank = int((spectrum > zero * spectrum[0]).sum()) if exact else k
+    singular_values, residuals, to_unit = np.zeros(k), np.zeros(k), np.zeros((k, k))
+    unmet = np.zeros(k, bool)
+    r = projection.r[:rank, :rank]
+    if not np.diag(r).all():
+        return Triplets(spectrum, residuals + np.inf, ~unmet, rank, to_unit)
+    if rank:
+        # In units of the first singular value, so that nothing overflows.
+        unit = spectrum[0]
+        r = r * np.sign(np.diag(r))[:, None] / unit
+        s, v = spectrum[:rank] / unit, estimate.vectors[:, :rank]
+        back, inverse = projection.back[:, :rank] / unit**2, np.linalg.inv(r)
+        rounding = np.finfo(dtype).eps / s
+        forward = np.linalg.norm(r - np.diag(s), axis=0) / s
+        backward = back @ inverse / s - v
+        residual = np.maximum(forward, np.linalg.norm(backward, axis=0))
+        unmet[:rank] = goal.unmet(residual, s**2, estimate.beyond / unit**2)
+        if dtype == np.float32:
+            # Stored scores are not quite Q, and in float32 a user could measure the difference.
+            stored = back / s**2 - v if samples_long else r @ (v.T @ backward) / s
+            residual = np.maximum(residual, np.linalg.norm(stored, axis=0))
+        residuals[:rank] = residual + rounding
+        unmet |= residuals > goal.residual_limit
+        singular_values[:rank], to_unit[:rank, :rank] = spectrum[:rank], inverse / unit
+    return Triplets(singular_values, residuals, unmet, rank, to_unit)

@@ -1,0 +1,58 @@
+"""How the long axis is cut: into spans, one a task, and those into blocks, one in memory a time."""
+
+from dataclasses import dataclass
+
+# The long-side results that a task gathers before it writes them.
+OUTPUT_BYTES = 16_000_000
+
+
+def cut(whole: slice, step: int) -> list[slice]:
+    return [slice(at, min(at + step, whole.stop)) for at in range(whole.start, whole.stop, step)]
+
+
+@dataclass(frozen=True)
+class Layout:
+    samples_long: bool
+    long: int
+    short: int
+    block_rows: int
+    span_blocks: int
+    threads: int  # at work at once on each worker
+    kept_blocks: int = 0  # stay decoded between passes, in all
+    kept_block_bytes: int = 0
+
+    @property
+    def n_blocks(self) -> int:
+        return -(-self.long // self.block_rows)
+
+    @property
+    def n_spans(self) -> int:
+        return -(-self.n_blocks // self.span_blocks)
+
+    @property
+    def spans(self) -> list[slice]:
+        return cut(slice(0, self.long), self.block_rows * self.span_blocks)
+
+    def blocks(self, span: slice) -> list[slice]:
+        return cut(span, self.block_rows)
+
+    def rectangle(self, rows: slice) -> tuple[slice, slice]:
+        """The samples and the features of a block."""
+        across = slice(0, self.short)
+        return (rows, across) if self.samples_long else (across, rows)
+
+    def shelf_sizes(self) -> list[int]:
+        """The kept blocks are dealt out evenly, so that every span takes about as long."""
+        if not self.kept_blocks:
+            return []
+        last = self.n_blocks - (self.n_spans - 1) * self.span_blocks
+        last = min(last, self.kept_blocks // self.n_spans)
+        each, more = divmod(self.kept_blocks - last, max(self.n_spans - 1, 1))
+        counts = [each + (index < more) for index in range(self.n_spans - 1)] + [last]
+        return [count * self.kept_block_bytes for count in counts]
+
+    def output_rows(self, row_bytes: int) -> int:
+        """The height of output chunks. It divides a span, so each chunk has one writer."""
+        most = min(self.span_blocks, max(OUTPUT_BYTES // (row_bytes * self.block_rows), 1))
+        blocks = next(count for count in range(most, 0, -1) if self.span_blocks % count == 0)
+        return min(blocks * self.block_rows, self.long)

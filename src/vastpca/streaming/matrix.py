@@ -1,0 +1,147 @@
+"""The preprocessed matrix as solvers see it: long x short, and each method one pass."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vastpca.kernels.buffers import Buffers
+from vastpca.kernels.moments import Moments
+from vastpca.streaming.checkpoints import Arrays, Checkpoints
+from vastpca.streaming.margins import FeatureSquares, SampleTotals
+from vastpca.streaming.passes import FirstPassOverFeatures, FirstPassOverSamples, Pass, Survey
+from vastpca.streaming.profile import Profile
+from vastpca.streaming.projection import Projection, ProjectionPass, Sink
+from vastpca.streaming.reader import Reader
+from vastpca.streaming.reductions import Reduction, RoundTrip, Scatter, Triangle
+from vastpca.streaming.runtime import Runtime
+
+
+class StreamedMatrix:
+    """Without a profile, the first pass also learns the features' moments."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        runtime: Runtime,
+        checkpoints: Checkpoints,
+        profile: Profile | None = None,
+    ) -> None:
+        self.layout, self.dtype, self.runtime = reader.layout, reader.dtype, runtime
+        self._reader, self._checkpoints, self._profile = reader, checkpoints, profile
+        if profile is not None:
+            self._reader = replace(reader, standard=profile.standard)
+        self._shelves = runtime.shelves(self.layout.shelf_sizes())
+
+    @property
+    def short(self) -> int:
+        return self.layout.short
+
+    @property
+    def profile(self) -> Profile:
+        if self._profile is None:
+            self._profile = self._learn(self.moments())
+        return self._profile
+
+    def scatter(self) -> np.ndarray:
+        """`A.T @ A`, in its lower triangle."""
+        return self._reduce(Scatter())
+
+    def triangle(self) -> np.ndarray:
+        """The R of `A = QR`."""
+        return self._reduce(Triangle())
+
+    def times_scatter(self, vectors: np.ndarray) -> np.ndarray:
+        """`A.T @ A @ vectors`."""
+        return self._reduce(RoundTrip(np.ascontiguousarray(vectors, self.dtype)))
+
+    def project(
+        self, vectors: np.ndarray, sink: Sink | None = None, norms_sink: Sink | None = None
+    ) -> Projection:
+        """`A @ vectors`, into the sink if there is one. The profile must be known."""
+        operand = np.ascontiguousarray(vectors, self.dtype)
+        task = ProjectionPass(self._reader, operand, sink, norms_sink)
+        return self._fold("scores and loadings", task, task.merge)
+
+    def moments(self) -> Moments:
+        """Of the features as read."""
+        return self._survey(None).moments
+
+    def sample_totals(self, fill: np.ndarray) -> np.ndarray:
+        """Of the samples as read, with missing values taken from `fill`."""
+        task = SampleTotals(self._reader, fill)
+        return self._saved_fold("sample totals", None, task, task.merge)
+
+    def feature_squares(self) -> np.ndarray:
+        """Each preprocessed feature's sum of squares. The profile must be known."""
+        task = FeatureSquares(self._reader)
+        return self._saved_fold("feature variances", None, task, task.merge)
+
+    def release(self) -> None:
+        """Free the kept blocks."""
+        self._shelves = []
+
+    def _reduce(self, reduction: Reduction) -> np.ndarray:
+        if self._profile is None:
+            # Scales that are not known yet cannot be applied to a product afterwards.
+            too_early = self.layout.samples_long and self._reader.recipe.scale
+            fused = None if too_early and reduction.operand is not None else reduction
+            moments, total = self._survey(fused)
+            self._profile = self._learn(moments)
+            if total is not None:
+                return self._corrected(reduction, total) if self.layout.samples_long else total
+        task = Pass(self._reader, reduction)
+        return self._saved_fold(reduction.title, reduction.operand, task, reduction.merge)
+
+    def _survey(self, reduction: Reduction | None) -> Survey:
+        kind = FirstPassOverSamples if self.layout.samples_long else FirstPassOverFeatures
+        task = kind(self._reader, reduction)
+        title = f"means and {reduction.title}" if reduction else "means and variances"
+
+        def compute() -> Arrays:
+            moments, total = self._fold(title, task, task.merge)
+            return [*moments] if total is None else [*moments, total]
+
+        arrays = self._saved(title, reduction and reduction.operand, compute)
+        count = len(Moments._fields)
+        return Survey(Moments(*arrays[:count]), arrays[count] if len(arrays) > count else None)
+
+    def _learn(self, moments: Moments) -> Profile:
+        profile = self._reader.recipe.profile(moments, self.dtype)
+        if self.layout.samples_long:
+            self._reader = replace(self._reader, standard=profile.standard)
+        return profile
+
+    def _corrected(self, reduction: Reduction, total: np.ndarray) -> np.ndarray:
+        """From the reduction of the centred, unscaled matrix to that of the one asked for."""
+        moments, standard, _ = self.profile
+        total = np.require(total, requirements="W")
+        if not self._reader.recipe.center:
+            row = np.sqrt(self.layout.long) * moments.mean
+            total = FirstPassOverSamples(self._reader, reduction).with_rows(total, [row], Buffers())
+        if standard.weight is not None:
+            reduction.scale_columns(total, standard.weight)
+        return total
+
+    def _saved_fold(
+        self, title: str, operand: np.ndarray | None, task: Any, merge: Any
+    ) -> np.ndarray:
+        return self._saved(title, operand, lambda: [self._fold(title, task, merge)])[0]
+
+    def _saved(
+        self, title: str, operand: np.ndarray | None, compute: Callable[[], Arrays]
+    ) -> Arrays:
+        facts = self._reader.source.shape, self.layout.samples_long, self.dtype.name
+        return self._checkpoints.once(title, facts, operand, compute)
+
+    def _fold(self, title: str, task: Any, merge: Any) -> Any:
+        return self.runtime.fold(
+            title,
+            task,
+            self.layout.spans,
+            merge,
+            bytes_per_row=self.short * self._reader.source.bytes_per_cell,
+            threads=self.layout.threads,
+            shelves=self._shelves,
+        )

@@ -1,0 +1,100 @@
+"""What a task does to get its blocks: read, check, preprocess, and keep."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from vastpca.errors import BadValueError, RangeError
+from vastpca.kernels.block import Block, Standard, Tile
+from vastpca.kernels.buffers import Buffers
+from vastpca.kernels.moments import Moments
+from vastpca.kernels.tiles import first_cell, make_tile
+from vastpca.sources.base import Source
+from vastpca.streaming.layout import Layout
+from vastpca.streaming.profile import Recipe
+from vastpca.streaming.shelf import Shelf
+
+INFINITE = "is infinite. Replace it with a number, or with NaN to have it treated as missing."
+MISSING = "is missing. Use --missing mean, drop or lowrank to go on."
+
+
+def refuse_cell(
+    source: Source, rectangle: tuple[slice, slice], missing: bool, buffers: Buffers
+) -> None:
+    """Raise for the first infinite cell, or missing one. Slow: call it once one is suspected."""
+    found = first_cell(source.read(*rectangle, buffers), np.isnan if missing else np.isinf)
+    if found:
+        sample, feature = rectangle[0].start + found[0], rectangle[1].start + found[1]
+        raise BadValueError(sample, feature, MISSING if missing else INFINITE)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`standard` covers the whole matrix. Tiles that hold whole features can do without."""
+
+    source: Source
+    layout: Layout
+    dtype: np.dtype
+    recipe: Recipe
+    standard: Standard | None = None
+
+    def measured(
+        self, span: slice, shelf: Shelf | None, buffers: Buffers
+    ) -> Iterator[tuple[Tile, Moments]]:
+        """For the first pass: each tile, freshly read, with its checked moments."""
+        for rows, keep in self._blocks(span, shelf):
+            tile = self._read(rows, keep, buffers)
+            moments = self._checked_moments(tile, rows, buffers)
+            yield tile, moments
+            if shelf is not None and keep:
+                whole = not self.layout.samples_long
+                shelf.tiles[rows.start] = tile, self.recipe.standard(moments) if whole else None
+
+    def blocks(
+        self, span: slice, shelf: Shelf | None, buffers: Buffers
+    ) -> Iterator[tuple[slice, Block]]:
+        """For later passes: each preprocessed block, with its place on the long axis."""
+        for rows, keep in self._blocks(span, shelf):
+            # Off the shelf while it may change, so that a failed task leaves nothing half done.
+            kept = shelf.tiles.pop(rows.start, None) if shelf is not None else None
+            tile, standard = kept or (self._read(rows, keep, buffers), None)
+            standard = standard or self._standard(tile, rows)
+            block = tile.standardised(standard)
+            if shelf is not None and keep:
+                shelf.tiles[rows.start] = tile, standard
+            yield rows, block
+
+    def _blocks(self, span: slice, shelf: Shelf | None) -> Iterator[tuple[slice, bool]]:
+        room = shelf.size // self.layout.kept_block_bytes if shelf is not None else 0
+        return ((rows, index < room) for index, rows in enumerate(self.layout.blocks(span)))
+
+    def _read(self, rows: slice, keep: bool, buffers: Buffers) -> Tile:
+        values = self.source.read(*self.layout.rectangle(rows), buffers["read"])
+        try:
+            room = None if keep else buffers["tile"]
+            return make_tile(values, self.dtype, self.layout.samples_long, room)
+        except FloatingPointError:
+            raise RangeError from None
+
+    def _standard(self, tile: Tile, rows: slice) -> Standard:
+        if self.standard is None:
+            return self.recipe.standard(tile.moments())
+        samples, features = self.layout.rectangle(rows)
+        fill, mean, weight, sample_mean = self.standard
+        return Standard(
+            fill[features],
+            mean[features],
+            None if weight is None else weight[features],
+            None if sample_mean is None else sample_mean[samples],
+        )
+
+    def _checked_moments(self, tile: Tile, rows: slice, buffers: Buffers) -> Moments:
+        moments = tile.moments()
+        samples, _ = rectangle = self.layout.rectangle(rows)
+        if not (np.isfinite(moments.mean).all() and np.isfinite(moments.squares).all()):
+            refuse_cell(self.source, rectangle, False, buffers["read"])
+            raise RangeError
+        if self.recipe.refuse_missing and (moments.observed < samples.stop - samples.start).any():
+            refuse_cell(self.source, rectangle, True, buffers["read"])
+        return moments

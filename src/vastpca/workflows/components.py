@@ -1,0 +1,117 @@
+"""From a solver's short-side vectors to checked scores and loadings."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from vastpca.kernels.signs import signs
+from vastpca.results.publishing import Staging
+from vastpca.results.store import StoredArray, create_array
+from vastpca.solvers.goal import Estimate, Goal
+from vastpca.solvers.triplets import ZERO, Triplets, measure
+from vastpca.streaming.layout import Layout, cut
+from vastpca.streaming.matrix import StreamedMatrix
+from vastpca.streaming.profile import Profile
+from vastpca.streaming.projection import Projection
+from vastpca.streaming.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Components:
+    """The outcome of the last pass. `product` is the matrix times the estimate's vectors."""
+
+    layout: Layout
+    profile: Profile
+    goal: Goal
+    estimate: Estimate
+    projection: Projection
+    product: np.ndarray | StoredArray
+    squared_norm: np.ndarray | StoredArray
+    zero: float = ZERO
+
+    @property
+    def triplets(self) -> Triplets:
+        dtype, samples_long = self.product.dtype, self.layout.samples_long
+        return measure(self.projection, self.estimate, self.goal, dtype, samples_long, self.zero)
+
+    def with_zero_below(self, share: float) -> "Components":
+        return replace(self, zero=max(share, ZERO))
+
+    def scores_and_loadings(self, runtime: Runtime, staging: Staging | None) -> tuple[Any, Any]:
+        dtype = self.product.dtype
+        if self.layout.samples_long:
+            return self.product, self.estimate.vectors.astype(dtype)
+        triplets = self.triplets
+        to_loadings = triplets.to_unit * signs(self.projection.pivots[None])
+        scores = (self.projection.back @ to_loadings).astype(dtype)
+        rewrite = _Rewrite(self.product, to_loadings.astype(dtype), triplets.rank)
+        if staging is None or not isinstance(self.product, StoredArray):
+            return scores, rewrite.loadings(slice(0, self.layout.long))
+        shape, rows = self.product.shape, self.product.chunk_rows
+        target = runtime.call(create_array, staging, "loadings", shape, dtype, rows)
+        task, layout = replace(rewrite, target=target), self.layout
+        runtime.fold("", task, layout.spans, _nothing, bytes_per_row=0, threads=layout.threads)
+        return scores, target
+
+
+def project(
+    matrix: StreamedMatrix, estimate: Estimate, goal: Goal, staging: Staging | None
+) -> Components:
+    layout, profile, k = matrix.layout, matrix.profile, len(estimate.values)
+    if layout.samples_long:
+        estimate = estimate._replace(vectors=_as_loadings(estimate, profile.squares == 0))
+    product = norms = None
+    if staging:
+        rows, call = layout.output_rows(k * matrix.dtype.itemsize), matrix.runtime.call
+        name = "scores" if layout.samples_long else "unscaled_loadings"
+        product = call(create_array, staging, name, (layout.long, k), matrix.dtype, rows)
+        if layout.samples_long:
+            norms = call(create_array, staging, "squared_norm", (layout.long,), np.float64, rows)
+    found = matrix.project(estimate.vectors, product, norms)
+    return Components(
+        layout,
+        profile,
+        goal,
+        estimate,
+        found._replace(pieces=[], norms=[]),
+        np.concatenate(found.pieces) if product is None else product,
+        np.concatenate(found.norms) if norms is None else norms,
+    )
+
+
+def _as_loadings(estimate: Estimate, constant: np.ndarray) -> np.ndarray:
+    """Exactly zero on constant features, orthonormal, and signed by the convention."""
+    vectors = estimate.vectors.astype(np.float64)
+    vectors[np.ix_(constant, estimate.values > 1e-13 * estimate.values[0])] = 0
+    # By Cholesky, which mixes a column only with those before it, so the zeros stay.
+    vectors = vectors @ np.triu(np.linalg.inv(np.linalg.cholesky(vectors.T @ vectors).T))
+    return vectors * signs(vectors)
+
+
+@dataclass(frozen=True)
+class _Rewrite:
+    """Long-side loadings need their lengths and signs, which only the whole pass could tell."""
+
+    product: Any
+    to_loadings: np.ndarray
+    rank: int
+    target: Any = None
+
+    def __call__(self, span: slice, _: Any) -> None:
+        for rows in cut(span, self.target.chunk_rows):
+            self.target.write(rows, self.loadings(rows))
+
+    def loadings(self, rows: slice) -> np.ndarray:
+        loadings, k = self.product[rows] @ self.to_loadings, len(self.to_loadings)
+        if self.rank < k and rows.start < k:
+            # Zero components take directions, among the first k features, that the others leave.
+            head = (self.product[:k] @ self.to_loadings)[:, : self.rank]
+            spare = np.linalg.qr(head, mode="complete")[0][:, self.rank :]
+            spare = (spare * signs(spare))[rows]
+            loadings[: len(spare), self.rank :] = spare
+        return loadings
+
+
+def _nothing(*_: None) -> None:
+    return None

@@ -1,0 +1,106 @@
+"""What was understood of the inputs, and the plan that a fit would follow."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vastpca.formats.model import Dataset
+from vastpca.planning.plan import Plan
+from vastpca.planning.planner import Demand, plan_fit, plan_survey
+from vastpca.streaming.ranges import SampleRanges
+from vastpca.workflows.job import Job
+from vastpca.workflows.preprocess import check_shape, transformed, transposed
+
+_FILES_SHOWN = 50
+
+
+@dataclass(frozen=True)
+class Inspection:
+    dataset: Dataset
+    plan: Plan
+    values: pd.DataFrame | None = None  # per file: min, max and missing
+
+    def rows(self) -> list[tuple[str, str]]:
+        dataset, parts = self.dataset, self.dataset.parts
+        rows = []
+        for part in parts[:_FILES_SHOWN]:
+            text = str(part)
+            if len(parts) > 1:
+                text += f"; {part.features_kept:,} features kept"
+            rows.append(("input", text))
+        if len(parts) > _FILES_SHOWN:
+            rows.append(("input", f"and {len(parts) - _FILES_SHOWN:,} more; --json lists all"))
+        if self.values is not None:
+            for name, low, high, missing in self.values[:_FILES_SHOWN].itertuples():
+                rows.append(("values", f"{name}: {low:g} to {high:g}; {missing:,} missing"))
+        n, p = dataset.source.shape
+        storage = "" if dataset.source.density is None else f", {dataset.source.density:.1%} stored"
+        rows.append(("matrix", f"{n:,} samples x {p:,} features, {dataset.source.dtype}{storage}"))
+        if len(dataset.sheet.columns):
+            rows.append(("sheet", ", ".join(map(str, dataset.sheet.columns))))
+        return rows + [("note", note) for note in dataset.notes] + self.plan.rows()
+
+    def summary(self) -> dict[str, Any]:
+        """The same, for JSON."""
+        plan, (n, p) = self.plan, self.dataset.source.shape
+        values = self.values
+        if values is not None:
+            values = values.astype(object).where(np.isfinite(values), None)
+        return {
+            "inputs": [asdict(part) for part in self.dataset.parts],
+            "n_samples": n,
+            "n_features": p,
+            "notes": list(self.dataset.notes),
+            "values": None if values is None else values.to_dict("index"),
+            "solver": plan.solver,
+            "precision": plan.method.dtype.name,
+            "n_components": plan.method.components,
+            "passes": plan.passes,
+            "tasks": plan.layout.n_spans,
+            "memory": plan.memory,
+            "budget": plan.budget,
+        }
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name + ':':16}{text}" for name, text in self.rows())
+
+
+def inspect(job: Job, values: bool) -> Inspection:
+    """Only `values` costs a pass over the data."""
+    options, listed = job.options, job.listed
+    n, p = listed.source.shape
+    # Which features vary most is not known yet; any as many, spread as widely, plan alike.
+    kept = np.linspace(0, p - 1, min(options.top_variable or p, p)).astype(int)
+    factors = None if options.normalize is None else np.ones(n)
+    planned = transformed(listed.take(features=kept), factors, options.log)
+    planned = transposed(planned) if options.transpose else planned
+    check_shape(planned, options)
+    demand = replace(Demand.of(planned.source.shape, options), stored=True)
+    plan = plan_fit(planned.source, demand, job.runtime.resources())
+    plan = replace(plan, passes=plan.passes + _passes_before(job, plan))
+    return Inspection(listed, plan, _values(job, listed) if values else None)
+
+
+def _passes_before(job: Job, plan: Plan) -> int:
+    """Those of `Preprocessor.prepare`, and the one that a Krylov step cannot share."""
+    options = job.options
+    by_sample = options.center in ("samples", "both")
+    selects = (options.top_variable or np.inf) < len(job.listed.features)
+    reused = selects and options.variable_by == "variance" and not options.transpose
+    scales_first = options.scale and plan.method.krylov and plan.layout.samples_long
+    measures = bool(by_sample or options.missing == "drop" or scales_first) and not reused
+    return (options.normalize is not None) + selects + measures + 2 * by_sample
+
+
+def _values(job: Job, dataset: Dataset) -> pd.DataFrame:
+    source, layout = dataset.source, plan_survey(dataset.source, job.runtime.resources()).layout
+    task = SampleRanges(source, layout)
+    size = layout.short * source.bytes_per_cell
+    low, high, missing = job.runtime.fold(
+        "value ranges", task, layout.spans, task.merge, bytes_per_row=size, threads=layout.threads
+    )
+    files = dataset.sheet["file"].to_numpy() if len(dataset.parts) > 1 else dataset.parts[0].name
+    table = pd.DataFrame({"file": files, "min": low, "max": high, "missing": missing.astype(int)})
+    return table.groupby("file", sort=False).agg({"min": "min", "max": "max", "missing": "sum"})

@@ -1,0 +1,192 @@
+"""What every workflow starts with: a runtime, scratch space, the opened data, and an output."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from vastpca.errors import ClusterError, InputError, OutputError, VastPCAError, listing
+from vastpca.formats.collection import open_dataset
+from vastpca.formats.inputs import Input, resolve_inputs
+from vastpca.formats.model import Dataset
+from vastpca.options import PATH_OPTIONS, Options
+from vastpca.results import publishing
+from vastpca.results.owners import this_process
+from vastpca.results.publishing import Staging
+from vastpca.sources.locations import absolute, is_url
+from vastpca.streaming.attach import open_runtime
+from vastpca.streaming.runtime import Runtime, ThreadRuntime
+from vastpca.workflows import selection
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A private folder, made when it is first needed. Calling it gives a fresh path inside."""
+
+    parent: str | None  # None: the temporary folder of the machine that asks
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.parent or tempfile.gettempdir(), self.name)
+
+    def __call__(self) -> str:
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise OutputError(
+                f"Cannot make {self.folder}: {error.strerror}. Give a writable --scratch folder."
+            ) from None
+        return str(self.folder / uuid.uuid4().hex)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class Job:
+    options: Options
+    runtime: Runtime
+    scratch: Scratch
+    inputs: list[Input]
+    dataset: Dataset
+    fingerprints: dict[str, Any]
+
+    @cached_property
+    def feature_ids(self) -> list[str] | None:
+        """Those of `--features`."""
+        ids = self.options.features
+        if isinstance(ids, str):
+            from vastpca.formats.sheets import read_ids
+
+            return self.runtime.call(read_ids, ids)
+        return None if ids is None else [str(name) for name in ids]
+
+    @property
+    def listed(self) -> Dataset:
+        """The data with only the features of `--features`."""
+        ids = self.feature_ids
+        return self.dataset if ids is None else selection.listed(self.dataset, ids)
+
+    @property
+    def room(self) -> int:
+        """The bytes that each worker may still take."""
+        return _room(self.runtime)
+
+    @contextmanager
+    def publishing(self, identity: dict[str, Any] | None = None) -> Iterator[Staging]:
+        """A place to build the output in, which replaces it only if the block ends well.
+
+        With an identity, a run that was stopped or lost its cluster is left for `--resume`.
+        """
+        runtime, options = self.runtime, self.options
+        staging = runtime.call(
+            _begin, options, _locations(self.inputs, options), identity, this_process()
+        )
+        try:
+            runtime.everywhere(staging.check_visible)
+            yield staging
+            self.check_unchanged()
+            runtime.call(staging.publish)
+        except BaseException as error:
+            resumable = identity and isinstance(error, KeyboardInterrupt | ClusterError)
+            with suppress(VastPCAError):
+                runtime.call(staging.release if resumable else staging.discard)
+            if resumable:
+                error.add_note("Repeat the command with --resume to continue.")
+            raise
+
+    def check_unchanged(self) -> None:
+        """Passes over two versions of an input would give a result that is true of neither."""
+        now = self.runtime.call(self.dataset.source.fingerprints) if self.fingerprints else {}
+        if changed := [name for name, then in self.fingerprints.items() if now.get(name) != then]:
+            raise InputError(
+                f"{listing(changed)} changed while it was being read. Run again once nothing "
+                "writes to it."
+            )
+
+
+@contextmanager
+def open_job(data: Any, options: Options, client: Any = None) -> Iterator[Job]:
+    """Files are touched only through the runtime, because a cluster's client may not see them."""
+    data, options = _located(data), _with_absolute_paths(options)
+    with open_runtime(options, client) as runtime:
+        # Objects in the caller's memory are opened where they are.
+        call = runtime.call if _only_locations(data) else _here
+        inputs = call(resolve_inputs, data, options)
+        if options.output:
+            runtime.call(_check_output, options, _locations(inputs, options))
+        scratch = Scratch(_scratch_parent(options, runtime), f".vastpca-{uuid.uuid4().hex}")
+        try:
+            threads = runtime.resources().threads
+            dataset = call(open_dataset, inputs, options, scratch, _room(runtime) // 2, threads)
+            fingerprints = runtime.everywhere(dataset.source.fingerprints)[0]
+            yield Job(options, runtime, scratch, inputs, dataset, fingerprints)
+        finally:
+            scratch.remove()
+            with suppress(VastPCAError):
+                runtime.everywhere(scratch.remove)
+
+
+def _located(data: Any) -> Any:
+    """With absolute paths, since workers have working directories of their own."""
+    if isinstance(data, str | os.PathLike):
+        return absolute(data)
+    if isinstance(data, dict) and "path" in data:
+        return data | {"path": _located(data["path"])}
+    return [_located(item) for item in data] if isinstance(data, list | tuple) else data
+
+
+def _with_absolute_paths(options: Options) -> Options:
+    given = {name: getattr(options, name) for name in PATH_OPTIONS}
+    paths: dict[str, Any] = {k: absolute(v) for k, v in given.items() if isinstance(v, str)}
+    return replace(options, **paths)
+
+
+def _here(function: Any, *args: Any) -> Any:
+    return function(*args)
+
+
+def _only_locations(data: Any) -> bool:
+    items = data if isinstance(data, list | tuple) else [data]
+    paths = (item.get("path") if isinstance(item, dict) else item for item in items)
+    return all(isinstance(path, str | None) for path in paths)
+
+
+def _room(runtime: Runtime) -> int:
+    resources = runtime.resources()
+    return max(resources.memory - resources.held, 0)
+
+
+def _scratch_parent(options: Options, runtime: Runtime) -> str | None:
+    """On a cluster, the output's folder is the one place known to be shared."""
+    if options.scratch or isinstance(runtime, ThreadRuntime):
+        return options.scratch
+    output = options.output
+    return str(Path(output).parent) if output and not is_url(output) else None
+
+
+def _locations(inputs: list[Input], options: Options) -> list[str]:
+    named = [*(given.item for given in inputs), options.sheet, options.features, options.manifest]
+    return [item for item in named if isinstance(item, str)]
+
+
+def _check_output(options: Options, inputs: list[str]) -> None:
+    publishing.check(options.output or "", inputs=inputs, overwrite=options.overwrite)
+
+
+def _begin(options: Options, inputs: list[str], identity: Any, owner: Any) -> Staging:
+    return publishing.begin(
+        options.output or "",
+        inputs=inputs,
+        overwrite=options.overwrite,
+        resume=options.resume,
+        identity=identity,
+        owner=owner,
+    )

@@ -1,0 +1,163 @@
+"""Runs a plan, checks its answer on the data, and moves to a stronger plan if it falls short."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vastpca.errors import AccuracyError, BudgetError, RangeError
+from vastpca.planning.plan import Plan
+from vastpca.planning.planner import FLOAT32, FLOAT64, Demand, plan_fit
+from vastpca.results.publishing import Staging
+from vastpca.solvers.goal import GUARD, TooFewComponentsError
+from vastpca.solvers.gram import gram
+from vastpca.solvers.randomized import RepeatedEigenvalueError, randomized
+from vastpca.solvers.tsqr import tsqr
+from vastpca.sources.base import Source
+from vastpca.sources.views import transpose
+from vastpca.streaming.checkpoints import Checkpoints
+from vastpca.streaming.matrix import StreamedMatrix
+from vastpca.streaming.profile import EmptyFeaturesError
+from vastpca.streaming.reader import Reader
+from vastpca.workflows.components import Components, project
+from vastpca.workflows.job import Job
+from vastpca.workflows.preprocess import Prepared, naming_cells
+
+# Float32 products cannot resolve a component with less than this share of the first's variance.
+_FLOAT32_RANGE = 1e-5
+
+
+@dataclass(frozen=True)
+class Solution:
+    prepared: Prepared
+    plan: Plan
+    components: Components
+
+
+class _ShortfallError(Exception):
+    """An attempt missed the goal, with the components that it reached, if it got that far."""
+
+    def __init__(self, components: Components | None = None, converged: bool = True) -> None:
+        self.components, self.converged = components, converged
+
+
+def solve(
+    job: Job, prepared: Prepared, checkpoints: Checkpoints, staging: Staging | None
+) -> Solution:
+    demand = replace(Demand.of(prepared.dataset.source.shape, job.options), stored=bool(staging))
+    plan = plan_fit(prepared.dataset.source, demand, job.runtime.resources())
+    while True:
+        dataset = prepared.dataset
+        try:
+            with naming_cells(dataset, job.options.transpose):
+                if not plan.method.staged:
+                    components = _attempt(job, prepared, plan, demand, checkpoints, staging)
+                    return Solution(prepared, plan, components)
+                source = _staged(job, dataset.source, plan)
+            prepared = replace(prepared, dataset=replace(dataset, source=source))
+            demand = replace(demand, may_stage=False)
+        except EmptyFeaturesError as empty:
+            prepared = prepared.with_values(empty.moments)
+            demand = replace(
+                demand, goal=Demand.of(prepared.dataset.source.shape, job.options).goal
+            )
+        except TooFewComponentsError:
+            room = min(4 * demand.goal.room, demand.goal.existing)
+            demand = replace(demand, goal=replace(demand.goal, room=room))
+        except RepeatedEigenvalueError:
+            demand = replace(demand, least_width=demand.goal.room + GUARD)
+        except RangeError:
+            if demand.dtype == FLOAT64:
+                raise
+            demand = replace(demand, dtype=FLOAT64)
+        except _ShortfallError as shortfall:
+            stronger = _stronger(job, dataset.source, plan, demand, shortfall.converged)
+            if stronger is None:
+                return Solution(prepared, plan, _last_resort(job, plan, shortfall.components))
+            demand = stronger
+        plan = plan_fit(prepared.dataset.source, demand, job.runtime.resources())
+
+
+def _attempt(
+    job: Job,
+    prepared: Prepared,
+    plan: Plan,
+    demand: Demand,
+    checkpoints: Checkpoints,
+    staging: Staging | None,
+) -> Components:
+    method, goal = plan.method, demand.goal
+    reader = Reader(method.source, plan.layout, method.dtype, prepared.recipe)
+    matrix = StreamedMatrix(reader, job.runtime, checkpoints, prepared.profile(method.dtype))
+    if method.krylov:
+        estimates = randomized(matrix, goal, method.krylov)
+    else:
+        estimates = {"gram": gram, "tsqr": tsqr}[plan.solver](matrix, goal)
+    components = None
+    try:
+        for estimate in estimates:
+            values = estimate.values
+            if method.dtype == FLOAT32 and values[-1] < _FLOAT32_RANGE * values[0]:
+                raise _ShortfallError
+            components = project(matrix, estimate, goal, staging)
+            if not components.triplets.unmet.any():
+                return components
+    finally:
+        matrix.release()
+    raise _ShortfallError(components, converged=components is not None)
+
+
+def _stronger(
+    job: Job, source: Source, plan: Plan, demand: Demand, converged: bool
+) -> Demand | None:
+    """The next thing to try that fits in memory, cheapest first."""
+    choices = []
+    if job.options.solver == "auto" and not converged:
+        choices.append(replace(demand, solvers=("gram",)))
+    if demand.dtype == FLOAT32 and converged:
+        return replace(demand, dtype=FLOAT64)
+    if job.options.solver == "auto" and plan.solver != "tsqr" and converged:
+        choices.append(replace(demand, solvers=("tsqr",)))
+    for choice in choices:
+        try:
+            plan_fit(source, choice, job.runtime.resources())
+        except BudgetError:
+            continue
+        return choice
+    return None
+
+
+def _last_resort(job: Job, plan: Plan, components: Components | None) -> Components:
+    """Components within the rounding of the stored values are zero. Anything else is a failure."""
+    if components is None:
+        raise AccuracyError(
+            f"The randomized solver did not reach --tol {job.options.tol:g} in "
+            f"{job.runtime.progress.passes} passes: the spectrum is too flat. Raise --tol or "
+            "--memory, or ask for fewer components."
+        )
+    stored = job.dataset.source.dtype
+    if stored.kind == "f":
+        components = components.with_zero_below(float(np.finfo(stored).eps))
+    triplets = components.triplets
+    if not triplets.unmet.any():
+        return components
+    first = int(triplets.unmet.argmax())
+    share = (triplets.singular_values[first] / triplets.singular_values[0]) ** 2
+    remedies = [f"Use -k {first}"] if first else []
+    if plan.solver != "tsqr":
+        fits = job.options.solver != "auto"
+        remedies.append("--solver tsqr" if fits else "enough --memory for the tsqr solver")
+    remedies.append("raise --tol")
+    raise AccuracyError(
+        f"The {plan.solver} solver cannot resolve PC{first + 1}, which has {share:.0e} of the "
+        f"variance of PC1, to --tol {job.options.tol:g}. " + ", or ".join(remedies) + "."
+    )
+
+
+def _staged(job: Job, source: Source, plan: Plan) -> Source:
+    from vastpca.streaming.staging import staged
+
+    orient = (lambda same: same) if plan.method.samples_long else transpose
+    threads = job.runtime.resources().threads
+    copy = orient(staged(orient(source), job.runtime, job.scratch, job.room, threads))
+    job.runtime.everywhere(copy.fingerprints)
+    return copy
