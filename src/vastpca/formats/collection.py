@@ -7,7 +7,7 @@ import numpy as np
 
 from vastpca.formats.inputs import resolve_inputs
 from vastpca.formats.joining import joined
-from vastpca.formats.model import Dataset, Part
+from vastpca.formats.model import Dataset, Part, Stored
 from vastpca.formats.opening import on_threads, open_inputs
 from vastpca.formats.orientation import Member, oriented
 from vastpca.formats.samples import sample_ids, sample_sheet
@@ -15,6 +15,8 @@ from vastpca.formats.values import check_scales, glance
 from vastpca.formats.where import selected_where
 from vastpca.options import Options
 from vastpca.sources.stacked import stack
+
+MOST_FILE_NOTES = 10
 
 
 def open_dataset(
@@ -38,14 +40,17 @@ def open_dataset(
     if len(members) > 1:
         check_scales(members, on_threads(glance, sources, threads), options.log)
 
+    origins = np.repeat(np.arange(len(members)), [source.shape[0] for source in sources])
+    logs = [given.log or "" for given in inputs]
     dataset = Dataset(
         source=stack(sources, axis=0),
         samples=samples,
         features=features,
         sheet=table,
         parts=tuple(map(_part, members, kept)),
-        notes=(*join_notes, *sheet_notes),
-        logs=_logs(members),
+        notes=(*_file_notes(opened), *join_notes, *sheet_notes),
+        logs=np.array(logs)[origins] if any(logs) else None,
+        origins=origins,
     )
     return dataset if options.where is None else selected_where(dataset, options.where)
 
@@ -65,6 +70,9 @@ def _part(member: Member, features_kept: int) -> Part:
     )
 
 
-def _logs(members: Sequence[Member]) -> np.ndarray | None:
-    logs = [member.given.log or "" for member in members]
-    return np.repeat(logs, [member.source.shape[0] for member in members]) if any(logs) else None
+def _file_notes(opened: Sequence[Stored]) -> list[str]:
+    notes = list(dict.fromkeys(note for stored in opened for note in stored.notes))
+    if len(notes) > MOST_FILE_NOTES:
+        more = f"{len(notes) - MOST_FILE_NOTES:,} more notes like these are not shown."
+        notes[MOST_FILE_NOTES:] = [more]
+    return notes

@@ -49,9 +49,11 @@ class Part:
 
     def __str__(self) -> str:
         inside = f", {self.dataset}" if self.dataset else ""
+        kept = f" ({self.features_kept:,} kept)" if self.features_kept != self.n_features else ""
+        log = f"; log: {self.log}" if self.log else ""
         return (
             f"{self.name} ({self.format}{inside}): {self.n_samples:,} samples x "
-            f"{self.n_features:,} features; samples in {self.samples} ({self.evidence})"
+            f"{self.n_features:,} features{kept}; samples in {self.samples} ({self.evidence}){log}"
         )
 
 
@@ -66,6 +68,7 @@ class Dataset:
     parts: tuple[Part, ...]
     notes: tuple[str, ...] = ()  # what was left out or did not match, for the user
     logs: np.ndarray | None = None  # per sample, its file's own log setting: a name, "none" or ""
+    origins: np.ndarray | None = None  # per sample, its file's position among the parts
 
     def take(self, samples: Any = None, features: Any = None) -> "Dataset":
         """The samples and features at these positions; None keeps a whole axis."""
@@ -77,6 +80,7 @@ class Dataset:
             features=self.features if features is None else self.features[features],
             sheet=self.sheet.iloc[rows],
             logs=None if self.logs is None else self.logs[rows],
+            origins=None if self.origins is None else self.origins[rows],
         )
 
     def noting(self, note: str) -> "Dataset":

@@ -1,8 +1,8 @@
 """The samples of a collection: their ids, and all that is known about each."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -99,8 +99,9 @@ def _one_column(pieces: list[pd.Series]) -> pd.Series:
 
 def _file_names(members: Sequence[Member]) -> list[str]:
     """Short names that tell the inputs apart."""
-    paths = [member.name for member in members if member.given.is_location]
-    folder = os.path.commonprefix(paths).rpartition("/")[0] + "/"
+    folders = [member.name.split("/")[:-1] for member in members if member.given.is_location]
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+    folder = "".join(f"{names[0]}/" for names in levels)
     names = [member.name.removeprefix(folder) for member in members]
     uses = Counter(names)
     return [

@@ -19,17 +19,26 @@ def tile_shape(source: Source, room: int) -> tuple[int, int]:
     """The most whole chunks that one task can read and save in `room` bytes, widest first."""
     (height, width), (tall, wide) = source.shape, source.chunks
     tall, wide = min(tall, height), min(wide, width)
-    if (least := tile_bytes(source, tall, wide)) > room:
-        raise BudgetError(
-            f"One chunk of the input ({tall:,} x {wide:,}) takes {least / 1e6:,.0f} MB to read, "
-            f"and a task has {room / 1e6:,.0f} MB. Raise --memory or lower --threads."
-        )
+    if tile_bytes(source, tall, wide) > room:
+        return _part_of_chunk(source, tall, wide, room)
     widths = range(wide, width + wide, wide)
     fitting = bisect_right(widths, room, key=lambda w: tile_bytes(source, tall, min(w, width)))
     wide = min(widths[fitting - 1], width)
     heights = range(tall, height + tall, tall)
     fitting = bisect_right(heights, room, key=lambda h: tile_bytes(source, min(h, height), wide))
     return min(heights[fitting - 1], height), wide
+
+
+def _part_of_chunk(source: Source, tall: int, wide: int, room: int) -> tuple[int, int]:
+    """The chunk of a view in another order is the whole axis, but parts of it read in less room."""
+    for parts in (2, 4, 8, 16):
+        shape = (-(-tall // parts), wide) if tall >= parts else (tall, -(-wide // parts))
+        if (least := tile_bytes(source, *shape)) <= room:
+            return shape
+    raise BudgetError(
+        f"Reading a chunk of the input ({tall:,} x {wide:,}) takes {least / 1e6:,.0f} MB, and a "
+        f"task has {room / 1e6:,.0f} MB. Raise --memory."
+    )
 
 
 def tile_bytes(source: Source, height: int, width: int) -> int:
