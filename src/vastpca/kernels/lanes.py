@@ -1,0 +1,75 @@
+"""A row of `LANES` numbers as one value, so that compiled loops keep it in vector registers.
+
+Numba vectorises a loop over an array's row, but leaves the row in memory. LLVM splits these
+vectors into whatever registers the processor has. Arrays are C-ordered, with `LANES` columns.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+LANES = 32
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: types.Float) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        number = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(number, LANES))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array = signature.args[0]
+    first = context.make_array(array)(context, builder, args[0]).data
+    vector = context.get_value_type(Lanes(array.dtype))
+    row = context.cast(builder, args[1], signature.args[1], types.intp)
+    number = builder.gep(first, [builder.mul(row, cgutils.intp_t(LANES))])
+    return builder.bitcast(number, vector.as_pointer())
+
+
+@intrinsic
+def zeros(_: Any, array: Any) -> Any:
+    """In the type of an array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.get_constant_null(signature.return_type)
+
+    return Lanes(array.dtype)(array), emit
+
+
+@intrinsic
+def load(_: Any, array: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=1)
+
+    return Lanes(array.dtype)(array, row), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args), align=1)
+
+    return types.void(array, row, Lanes(array.dtype)), emit
+
+
+@intrinsic
+def plus_multiple(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
+    """total + factor * lanes, fused where the processor can."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.insert_element(args[0].type(None), args[1], cgutils.int32_t(0))
+        factors = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+        product = builder.fmul(factors, args[2], flags=["contract"])
+        return builder.fadd(args[0], product, flags=["contract"])
+
+    return total(total, total.dtype, total), emit
