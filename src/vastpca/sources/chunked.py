@@ -66,8 +66,9 @@ class ChunkedSource(Source):
         padded = (height + self.chunks[0]) * (width + self.chunks[1]) * self.stored.itemsize
         return min(math.prod(self._piece()) * self.stored.itemsize, max(padded, self.chunk_bytes))
 
-    def _piece(self) -> list[int]:
-        room = max(1, min(PIECE_BYTES // self.chunk_bytes, PIECE_CHUNKS))
+    def _piece(self, most_bytes: int = PIECE_BYTES, most_chunks: int = PIECE_CHUNKS) -> list[int]:
+        """A shape of whole chunks within both limits, or of one chunk."""
+        room = max(1, min(most_bytes // self.chunk_bytes, most_chunks))
         piece: list[int] = []
         for size, step in zip(self.extent[::-1], self.grid[::-1], strict=True):
             count = max(1, min(room, -(-size // step)))

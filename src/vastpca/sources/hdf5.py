@@ -1,6 +1,7 @@
 """Dense HDF5 datasets."""
 
 import math
+from functools import partial
 from typing import Any
 
 import h5py
@@ -10,7 +11,7 @@ from vastpca.errors import InputError
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources import locations
 from vastpca.sources.base import Source
-from vastpca.sources.chunked import Box, ChunkedSource
+from vastpca.sources.chunked import Box, ChunkedSource, cut, within
 from vastpca.sources.hdf5_files import (
     check_readable,
     external_files,
@@ -18,11 +19,14 @@ from vastpca.sources.hdf5_files import (
     open_file,
     virtual_parts,
 )
+from vastpca.sources.hdf5_inflate import inflate, libdeflate
 from vastpca.sources.raw import SHORTEST_RUN, RawSource
 
 SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
-WORTH_INFLATING = 1 << 26  # bytes; h5py reads fewer in the time that it takes to load Numba
-BOOKKEEPING = 12 << 20  # HDF5's chunk cache, chunk index and selections for one open file
+BATCH = (1 << 21, 1024)  # the most bytes and chunks inflated at once; they stay in the cache
+SMALL_CHUNK = 1 << 16  # bytes
+WORTH_COMPILING = 50_000  # small chunks; fewer are read in the time that Numba takes to load
+BOOKKEEPING = 14 << 20  # HDF5's chunk cache, chunk index and selections for one open file
 MOST_NESTED = 8  # virtual datasets can form a cycle
 
 
@@ -71,7 +75,7 @@ def _has_numpy_layout(dataset: h5py.Dataset) -> bool:
 
 
 class Hdf5Source(ChunkedSource):
-    """Reopens its file for every read. Large gzip datasets are decoded outside h5py's lock."""
+    """Reopens its file for every read. Gzip chunks are decoded outside h5py's lock."""
 
     def __init__(
         self, dataset: h5py.Dataset, name: str, grid: tuple[int, ...], files: list[str], held: bool
@@ -83,12 +87,13 @@ class Hdf5Source(ChunkedSource):
         self.shuffled = SHUFFLE in pipeline
         self.direct = (
             pipeline in ([DEFLATE], [SHUFFLE, DEFLATE])
-            and dataset.nbytes >= WORTH_INFLATING
-            and self.grid[2:] == self.extent[2:]
             and _has_numpy_layout(dataset)
+            and libdeflate() is not None
         )
-        if self.direct:
-            self.column_major = dataset.ndim == 2 and grid[1] == 1
+        self.column_major = self.direct and dataset.ndim == 2 and grid[1] == 1
+        small = self.direct and self.chunk_bytes < SMALL_CHUNK
+        self.compiled = small and dataset.nbytes >= WORTH_COMPILING * self.chunk_bytes
+        if self.compiled:
             # Load Numba now, so that the memory that it takes is seen before the job is planned.
             self.read(slice(0, 1), slice(0, 1), Buffers())
 
@@ -102,18 +107,19 @@ class Hdf5Source(ChunkedSource):
                 raise InputError(f"{self.name} changed while it was being read. Run again.")
             remaining = [box]
             if self.direct:
-                from vastpca.sources.hdf5_inflate import inflate_box
-
-                remaining = inflate_box(dataset, self.shuffled, box, out, buffers["inflate"])
+                decode = partial(inflate, dataset, self.shuffled, self.compiled)
+                remaining = [
+                    batch
+                    for batch in cut(box, self._piece(*BATCH))
+                    if not decode(batch, out[within(batch, box)], buffers["inflate"])
+                ]
             self._fill_through(dataset.__getitem__, remaining, box, out)
 
     def overhead(self, height: int, width: int) -> int:
-        # A filter holds a chunk twice, and grows its output by doubling.
-        decoding = 4 * self.chunk_bytes + self._piece_bytes(height, width)
         if self.direct:
-            from vastpca.sources.hdf5_inflate import BATCH_BYTES
-
-            decoding = 2 * self.chunk_bytes + BATCH_BYTES
+            decoding = 2 * max(self.chunk_bytes, BATCH[0])
+        else:  # A filter holds a chunk twice, and grows its output by doubling.
+            decoding = 4 * self.chunk_bytes + self._piece_bytes(height, width)
         return super().overhead(height, width) + decoding + BOOKKEEPING
 
     def fingerprints(self) -> dict[str, Any]:

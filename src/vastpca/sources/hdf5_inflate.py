@@ -1,12 +1,13 @@
 """Gzip chunks of HDF5, decoded in batches with neither h5py's lock nor the GIL.
 
-HDF5 only hands over the stored bytes. A compiled loop calls libdeflate for each chunk of a batch
-and undoes the shuffle filter while it copies the values to their place.
+HDF5 only hands over the stored bytes. libdeflate inflates them, and one NumPy copy a batch undoes
+the shuffle filter and puts the values in their place.
 """
 
 import ctypes
 import itertools
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -15,14 +16,11 @@ import h5py
 import numpy as np
 
 from vastpca.kernels.buffers import Buffers
-from vastpca.kernels.jit import kernel
-from vastpca.sources.chunked import Box
-
-BATCH_BYTES = 1 << 22
+from vastpca.sources.chunked import Box, within
 
 
 @cache
-def _libdeflate() -> Any:
+def libdeflate() -> Any:
     """The C library inside the `deflate` package; None where that build hides its functions."""
     library = ctypes.CDLL(deflate._deflate.__file__)
     if not hasattr(library, "libdeflate_zlib_decompress"):
@@ -33,110 +31,83 @@ def _libdeflate() -> Any:
     return library
 
 
-def inflate_box(
-    dataset: h5py.Dataset, shuffled: bool, box: Box, out: np.ndarray, buffers: Buffers
-) -> list[Box]:
-    """Decode a box into `out`. Return the parts left to h5py: unwritten, unfiltered or damaged."""
-    if (library := _libdeflate()) is None:
-        return [box]
+def inflate(
+    dataset: h5py.Dataset, shuffled: bool, compiled: bool, box: Box, out: np.ndarray, buffers: Buffers
+) -> bool:
+    """Decode a box into `out`, unless one of its chunks is unwritten, unfiltered or damaged."""
     grid = dataset.chunks
     sides = [range(s.start - s.start % n, s.stop, n) for s, n in zip(box, grid, strict=True)]
-    # The kernel sees a matrix of bytes, whose rows are the runs that are contiguous in a chunk.
-    down, across = (0, 1) if out.flags.c_contiguous else (1, 0)
-    if len(grid) == 1:
-        target, height, width = out[np.newaxis], 1, grid[0]
-    else:
-        target = out.reshape(len(out), -1) if down == 0 else out.T
-        height, width = grid[down], math.prod(grid) // grid[down]
-    chunk = buffers["chunk"].array((height * width * out.itemsize,), np.uint8)
-    count = max(1, BATCH_BYTES // (chunk.size + 256))
-    packed = buffers.array((count * (chunk.size + chunk.size // 256 + 256),), np.uint8)
-
-    remaining: list[Box] = []
-    corners = itertools.product(*sides)
+    counts = [len(side) for side in sides]
+    count, size = math.prod(counts), math.prod(grid) * out.itemsize
+    stored = buffers["stored"].array((count * (size + size // 256 + 64),), np.uint8)
+    ends = _fetch(dataset.id, itertools.product(*sides), stored.data)
+    if ends is None:
+        return False
+    chunks = buffers["chunks"].array((count * size,), np.uint8)
+    library, loop = libdeflate(), _compiled_loop() if compiled else _inflate_each
     decompressor = library.libdeflate_alloc_decompressor()
     try:
-        while batch := list(itertools.islice(corners, count)):
-            sizes = _fetch(dataset.id, batch, memoryview(packed))
-            places = np.array(batch) - [side.start for side in box]
-            tops = places[:, down] * (len(grid) > 1)
-            lefts = places[:, across if len(grid) > 1 else 0] * math.prod(grid[2:])
-            done = _inflate(
-                library.libdeflate_zlib_decompress, decompressor, packed, sizes, chunk, width,
-                out.itemsize, shuffled, target.view(np.uint8), tops, lefts,
-            )  # fmt: skip
-            remaining += [_clipped(batch[i], grid, box) for i in np.flatnonzero(~done)]
+        addresses = (stored.ctypes.data, ends, chunks.ctypes.data, size)
+        if not loop(library.libdeflate_zlib_decompress, decompressor, *addresses):
+            return False
     finally:
         library.libdeflate_free_decompressor(decompressor)
-    return remaining
+
+    shape = tuple(n * step for n, step in zip(counts, grid, strict=True))
+    if shape == out.shape:
+        _assemble(chunks, counts, grid, shuffled, out)
+    else:
+        # The stored bytes have served, so their memory takes the chunks that reach past the box.
+        order: Any = "F" if out.strides[0] < out.strides[-1] else "C"
+        whole = stored[: chunks.size].view(out.dtype).reshape(shape, order=order)
+        _assemble(chunks, counts, grid, shuffled, whole)
+        out[...] = whole[within(box, tuple(slice(side.start, None) for side in sides))]
+    return True
 
 
-def _fetch(dataset: Any, corners: list[tuple[int, ...]], room: memoryview) -> np.ndarray:
-    """Put stored chunks end to end. The size is 0 for one that did not go through every filter."""
-    sizes = []
+def _fetch(dataset: Any, corners: Any, room: memoryview) -> np.ndarray | None:
+    """Put the stored chunks end to end, and say where each ends."""
+    ends = [0]
     for corner in corners:
         try:
-            skipped_filters, stored = dataset.read_direct_chunk(corner, out=room)
-            size = 0 if skipped_filters else len(stored)
+            skipped_filters, chunk = dataset.read_direct_chunk(corner, out=room[ends[-1] :])
         except (OSError, RuntimeError, ValueError):
-            size = 0
-        sizes.append(size)
-        room = room[size:]
-    return np.array(sizes)
+            return None
+        if skipped_filters:
+            return None
+        ends.append(ends[-1] + len(chunk))
+    return np.array(ends)
 
 
-def _clipped(corner: tuple[int, ...], grid: tuple[int, ...], box: Box) -> Box:
-    return tuple(
-        slice(max(start, side.start), min(start + step, side.stop))
-        for start, step, side in zip(corner, grid, box, strict=True)
-    )
+def _inflate_each(
+    decompress: Any, decompressor: int, stored: int, ends: np.ndarray, chunks: int, size: int
+) -> bool:
+    """A call fails unless the checksum is right and the chunk comes out at exactly its size."""
+    for i in range(len(ends) - 1):
+        start, length = stored + int(ends[i]), int(ends[i + 1] - ends[i])
+        if decompress(decompressor, start, length, chunks + i * size, size, 0):
+            return False
+    return True
 
 
-@kernel
-def _inflate(
-    decompress: Any,
-    decompressor: int,
-    packed: np.ndarray,
-    sizes: np.ndarray,
-    chunk: np.ndarray,
-    width: int,
-    itemsize: int,
-    shuffled: bool,
-    target: np.ndarray,
-    tops: np.ndarray,
-    lefts: np.ndarray,
-) -> np.ndarray:
-    done = np.zeros(len(sizes), np.bool_)
-    cells = chunk.size // itemsize
-    start = 0
-    for i, size in enumerate(sizes):
-        # This fails unless the checksum is right and the chunk comes out at exactly its size.
-        stored = packed[start:].ctypes.data
-        start += size
-        if decompress(decompressor, stored, size, chunk.ctypes.data, chunk.size, 0):
-            continue
-        done[i] = True
-        top, left = tops[i], lefts[i]
-        first, last = max(left, 0), min(left + width, target.shape[1] // itemsize)
-        for row in range(max(top, 0), min(top + cells // width, len(target))):
-            run = target[row, first * itemsize : last * itemsize]
-            cell = (row - top) * width + first - left
-            if not shuffled or itemsize == 1:
-                _interleave(chunk[cell * itemsize :], 0, 1, run)
-            elif itemsize == 4:  # With a constant size, the loop is vectorised.
-                _interleave(chunk[cell:], cells, 4, run)
-            elif itemsize == 8:
-                _interleave(chunk[cell:], cells, 8, run)
-            elif itemsize == 2:
-                _interleave(chunk[cell:], cells, 2, run)
-            else:
-                _interleave(chunk[cell:], cells, itemsize, run)
-    return done
+@cache
+def _compiled_loop() -> Callable[..., bool]:
+    """For small chunks, which take less time to inflate than the GIL takes to change hands."""
+    from vastpca.kernels.jit import kernel
+
+    return kernel(_inflate_each)
 
 
-@kernel
-def _interleave(planes: np.ndarray, stride: int, itemsize: int, run: np.ndarray) -> None:
-    """Byte b of value i lies at `b * stride + i`. Unsigned indices need no test for wrapping."""
-    for i in range(run.size // itemsize):
-        for byte in range(itemsize):
-            run[np.uintp(i * itemsize + byte)] = planes[np.uintp(byte * stride + i)]
+def _assemble(
+    chunks: np.ndarray, counts: list[int], grid: tuple[int, ...], shuffled: bool, out: np.ndarray
+) -> None:
+    """Shuffled, a chunk holds the first byte of every value, then the second, and so on."""
+    split = out.reshape([n for pair in zip(counts, grid, strict=True) for n in pair])
+    by_chunk = split.transpose([*range(0, split.ndim, 2), *range(1, split.ndim, 2)])
+    if not shuffled:
+        by_chunk[...] = chunks.view(out.dtype).reshape(by_chunk.shape)
+        return
+    planes = chunks.reshape(-1, out.itemsize, math.prod(grid))
+    target = by_chunk[..., np.newaxis].view(np.uint8)
+    for byte in range(out.itemsize):
+        target[..., byte] = planes[:, byte].reshape(by_chunk.shape)
