@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from vastpca import __version__
-from vastpca.cli import jobs, questions
+from vastpca.cli import figures, jobs, questions
 from vastpca.errors import VastPCAError
 
 
@@ -18,7 +18,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"vastpca {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (jobs, questions):
+    for module in (jobs, questions, figures):
         module.register(commands)
     return parser
 

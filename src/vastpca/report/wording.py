@@ -2,6 +2,8 @@
 
 import unicodedata
 
+from vastpca.analysis.patterns import is_transposed
+from vastpca.analysis.summary import counted
 from vastpca.results.record import Record
 
 # Control characters, lone surrogates and non-characters cannot be drawn or written to SVG.
@@ -28,10 +30,6 @@ def percent(share: float) -> str:
     return ">99.9%" if 0.9995 <= share < 1 - 1e-6 else f"{share:.1%}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def component_title(record: Record, component: int) -> str:
     share = float(record.arrays["explained_variance_ratio"][component])
     return f"{record.components[component]} ({percent(share)})"
@@ -39,10 +37,19 @@ def component_title(record: Record, component: int) -> str:
 
 def point_noun(record: Record) -> str:
     """What a point of the score plot stands for."""
-    return "feature" if record.attrs["options"].get("transpose") else "sample"
+    return "feature" if is_transposed(record) else "sample"
+
+
+def dimension_noun(record: Record) -> str:
+    """What a loading belongs to."""
+    return "sample" if is_transposed(record) else "feature"
 
 
 def size_of(record: Record) -> str:
-    dimension = "feature" if point_noun(record) == "sample" else "sample"
     points = counted(record.n_samples, point_noun(record))
-    return f"{points} and {counted(record.n_features, dimension)}"
+    return f"{points} and {counted(record.n_features, dimension_noun(record))}"
+
+
+def span_of(count: int) -> str:
+    """The first `count` components."""
+    return "PC1" if count <= 1 else f"PC1 to PC{count}"

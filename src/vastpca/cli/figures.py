@@ -1,0 +1,130 @@
+"""The commands that draw: plot and report."""
+
+import inspect
+import sys
+import warnings
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Container
+from pathlib import Path
+from typing import Any
+
+import vastpca
+from vastpca.errors import OptionError
+from vastpca.options import flag
+
+KINDS = {
+    "scree": "variance explained, with the suggested cut-offs",
+    "scores": "the samples on one, two or three components",
+    "pairs": "every pair of the first components",
+    "biplot": "the samples, with features as arrows",
+    "loadings": "the strongest features at both ends",
+    "circle": "features' correlations with two components",
+    "features": "features' values against components",
+    "associations": "components against sheet columns",
+    "outliers": "T-squared against the distance to the components",
+    "eigengenes": "components over the samples, or along time",
+    "geometry": "how PCA works, on two features",
+}
+_FORMATS = ("png", "svg", "pdf")
+_SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend"}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "components": {**_SEVERAL, "metavar": "PC", "help": "such as 1,3 (default: the first)"},
+    "color": {"metavar": "COLUMN", "help": "colour by this sheet column"},
+    "shape": {"metavar": "COLUMN", "help": "choose markers by this sheet column"},
+    "ellipses": {"action": "store_const", "const": True, "help": "a 95%% ellipse for each group"},
+    "labels": {"nargs": "*", "metavar": "SAMPLE", "help": "name the samples, or only these"},
+    "features": {**_SEVERAL, "metavar": "ID", "help": "default: the strongest"},
+    "top": {"type": int, "metavar": "N", "help": "how many of the strongest features"},
+    "time": {"metavar": "COLUMN", "help": "eigengenes: curves along this sheet column"},
+    "fraction": {"type": float, "help": "scree: the share of variance to mark (default: 0.9)"},
+    "n_components": {"type": int, "metavar": "N", "help": "outliers: how many components to use"},
+    "alpha": {"type": float, "help": "outliers: the chance of any false alarm (default: 0.05)"},
+}
+
+
+def register(commands: Any) -> None:
+    plot = _command(commands, "plot", "draw one figure", "FIGURE", "a .png, .svg or .pdf file")
+    plot.add_argument("kind", metavar="KIND", choices=KINDS, help="one of the kinds below")
+    for name, settings in _OPTIONS.items():
+        plot.add_argument(flag(name), **settings)
+    plot.epilog = "kinds:\n" + "\n".join(f"  {kind:14}{about}" for kind, about in KINDS.items())
+    plot.set_defaults(run=_plot)
+
+    about = "write the findings and figures as one HTML page"
+    report = _command(commands, "report", about, "REPORT.html", "the page to write")
+    report.set_defaults(run=_report)
+
+
+def _command(commands: Any, name: str, about: str, output: str, output_help: str) -> ArgumentParser:
+    parser = commands.add_parser(
+        name, help=about, description=about, formatter_class=RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("result", metavar="RESULT", help="the store that fit wrote")
+    add("-o", "--output", metavar=output, required=True, help=output_help)
+    add("--overwrite", action="store_true", help="replace that file if it exists")
+    add("--sheet", metavar="FILE", help="annotations beside those stored, joined by sample id")
+    add("--categorical", **_SEVERAL, default=[], metavar="COLUMN", help="numbers that are codes")
+    return parser
+
+
+def _plot(given: Namespace) -> None:
+    from matplotlib.figure import Figure
+
+    from vastpca.report.canvas import save
+    from vastpca.report.plotter import Plotter
+    from vastpca.results.files import protect_inputs, writing
+
+    format = Path(given.output).suffix.lower().removeprefix(".")
+    if format not in _FORMATS:
+        raise OptionError(f"-o is {given.output!r}, but must end in .png, .svg or .pdf.")
+    record = _annotated_record(given)
+    draw = getattr(Plotter(record), given.kind)
+    options = {name: getattr(given, name) for name in _OPTIONS if getattr(given, name) is not None}
+    takes = [name for name in _OPTIONS if name in inspect.signature(draw).parameters]
+    if unused := [name for name in options if name not in takes]:
+        known = ", ".join(map(flag, takes))
+        raise OptionError(f"{given.kind} has no use for {flag(unused[0])}. It takes {known}.")
+    for name, ids in (("components",) * 2, ("features",) * 2, ("labels", "samples")):
+        if name in options:
+            options[name] = _split(options[name], getattr(record, ids)) or True
+
+    protect_inputs(given.output, record, given.sheet)
+    with (
+        writing(given.output, given.overwrite) as path,
+        warnings.catch_warnings(record=True) as met,
+    ):
+        figure = Figure()
+        draw(ax=figure, **options)
+        save(figure, path, format)
+    for note in dict.fromkeys(_plainly(str(warning.message)) for warning in met):
+        print(note, file=sys.stderr)
+
+
+def _report(given: Namespace) -> None:
+    from vastpca.report.page import write_report
+    from vastpca.results.files import protect_inputs
+
+    record = _annotated_record(given)
+    protect_inputs(given.output, record, given.sheet)
+    write_report(record, given.output, overwrite=given.overwrite)
+
+
+def _annotated_record(given: Namespace) -> Any:
+    from vastpca.report.choices import annotated
+
+    record = annotated(vastpca.open_result(given.result).record, given.sheet)
+    for note in record.sheet.attrs.get("notes", ()):
+        print(note, file=sys.stderr)
+    return annotated(record, categorical=_split(given.categorical, record.sheet.columns))
+
+
+def _split(words: list[str], names: Container[str]) -> list[str]:
+    """Items are parted by spaces or by commas, but a name may hold a comma."""
+    return [item for word in words for item in ([word] if word in names else word.split(","))]
+
+
+def _plainly(warning: str) -> str:
+    if "missing from font" in warning:
+        return "No installed font has every letter of the labels. Install one, or write an .svg."
+    return warning

@@ -1,0 +1,92 @@
+"""What a result shows, in plain sentences."""
+
+import pandas as pd
+
+from vastpca.analysis.associate import confounding
+from vastpca.analysis.outliers import dominated_components
+from vastpca.analysis.retention import retention
+from vastpca.analysis.summary import counted
+from vastpca.analysis.variance import n_nonzero
+from vastpca.errors import listing
+from vastpca.report.density import worst_outliers
+from vastpca.report.wording import percent, point_noun, short, span_of
+from vastpca.results.record import Record
+
+_FIRST = 5
+_MOST_NAMED = 4
+
+
+def strong_links(record: Record, associations: pd.DataFrame) -> pd.DataFrame:
+    """The links of the first components that are neither chance nor slight, the closest first."""
+    early = associations.component.isin(record.components[:_FIRST])
+    strong = associations[early & (associations.q < 0.05) & (associations.r2 >= 0.1)]
+    return strong.sort_values("r2", ascending=False, kind="stable")
+
+
+def findings(
+    record: Record, associations: pd.DataFrame, outliers: pd.DataFrame
+) -> dict[str, list[str]]:
+    """Sentences under their headings."""
+    return {
+        "Variance": _variance(record),
+        "Sheet": _sheet(record, associations),
+        "Outliers": _outliers(record, outliers),
+    }
+
+
+def _variance(record: Record) -> list[str]:
+    ratios = record.vector("explained_variance_ratio")
+    if not n_nonzero(record):
+        return ["The data does not vary, so no component explains anything."]
+    first = f"PC1 explains {percent(ratios.iloc[0])} of the variance"
+    if n_nonzero(record) > 1:
+        first += f" and PC2 {percent(ratios.iloc[1])}, together {percent(ratios.iloc[:2].sum())}"
+    keep = retention(record).set_index("rule").n_components
+    if pd.isna(keep["fraction"]):
+        rest = f"The fitted components reach {percent(ratios.sum())} in all."
+    else:
+        rest = f"It takes {counted(keep['fraction'], 'component')} to reach 90%."
+    return [f"{first}. {rest}"]
+
+
+def _sheet(record: Record, associations: pd.DataFrame) -> list[str]:
+    if associations.empty:
+        return ["There is no sheet column to test. Give --sheet to see what the components follow."]
+    links = strong_links(record, associations)
+    if links.empty:
+        first = span_of(min(_FIRST, n_nonzero(record)))
+        return [f"No sheet column clearly follows {first} (R² ≥ 0.1, false discovery rate < 5%)."]
+    sentences = []
+    for component in record.components[:_FIRST]:
+        own = links[links.component == component]
+        named = [f"{_quoted(link.variable)} (R² = {link.r2:.2f})" for link in own.itertuples()]
+        if named:
+            sentences.append(f"{component} follows {listing(named, _MOST_NAMED)}.")
+
+    followed = record.sheet[links.variable.unique()[:10]]
+    pairs = confounding(Record(record.arrays, record.attrs, followed)).query("confounded != 'no'")
+    return sentences + [
+        f"{_quoted(pair.variable)} and {_quoted(pair.other)} are {pair.confounded} confounded, so "
+        f"their effects {'cannot be told' if pair.confounded == 'fully' else 'are hard to tell'} "
+        "apart."
+        for pair in pairs.head(_MOST_NAMED).itertuples()
+    ]
+
+
+def _outliers(record: Record, outliers: pd.DataFrame) -> list[str]:
+    noun, worst = point_noun(record), worst_outliers(outliers)
+    names = [_quoted(name) for name in record.samples[worst[:_MOST_NAMED]]]
+    if len(worst):
+        more = f" and {len(worst) - len(names):,} more" if len(worst) > len(names) else ""
+        verb = "stands" if len(worst) == 1 else "stand"
+        first = f"{counted(len(worst), noun)} {verb} out: {', '.join(names)}{more}."
+    else:
+        first = f"No {noun} stands out from the others."
+    return [first] + [
+        f"{_quoted(row.sample)} alone makes up {percent(row.share)} of {row.component}."
+        for row in dominated_components(record).head(_MOST_NAMED).itertuples()
+    ]
+
+
+def _quoted(label: object) -> str:
+    return f"“{short(label, 60)}”"

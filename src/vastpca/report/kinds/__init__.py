@@ -1,0 +1,1 @@
+"""The kinds of figure, one family a file. `Plotter` binds them to a result."""
