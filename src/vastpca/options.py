@@ -194,6 +194,11 @@ class Options:
 
 SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
 PATH_OPTIONS = ("sheet", "manifest", "features", "scheduler_file", "scratch", "output")
+# Filling, centring and scaling belong to a fit: a converted store holds values that stand alone.
+CONVERT_OPTIONS = (
+    *(name for name, spec in SPECS.items() if spec.group in ("input", "resources")),
+    *("normalize", "log", "features", "top_variable", "variable_by", "output", "overwrite"),
+)
 EXCLUSIVE = (("n_components", "variance"), ("scheduler", "scheduler_file", "workers", "cluster"))
 
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from vastpca import config as configuration
 from vastpca.api.result import Result
-from vastpca.options import Options
+from vastpca.errors import OptionError, listing
+from vastpca.options import CONVERT_OPTIONS, Options, flag
+from vastpca.workflows import convert as converting
 from vastpca.workflows import fit as fitting
 from vastpca.workflows import inspect as inspecting
 from vastpca.workflows.job import open_job
@@ -64,6 +66,27 @@ def inspect(
     data, checked = _settings(data, config, n_components=n_components, **options)
     with open_job(data, replace(checked, output=None), client) as job:
         return Inspection(**vars(inspecting.inspect(job, values)))
+
+
+def convert(
+    data: Any = None,
+    output: str | os.PathLike | None = None,
+    *,
+    client: Any = None,
+    config: Config = None,
+    **options: Any,
+) -> converting.Conversion:
+    """Write any input or collection as one labelled Zarr store, in bounded memory.
+
+    `options` are the flags of `vastpca convert --help`. Others in `config` are left to `fit`.
+    """
+    data, checked = _settings(data, config, output=output, **options)
+    if unused := [flag(name) for name in options if name not in CONVERT_OPTIONS]:
+        raise OptionError(f"convert does not take {listing(unused)}. Give that to fit.")
+    if checked.output is None:
+        raise OptionError("There is nowhere to write. Add -o NAME.zarr.")
+    with open_job(data, replace(checked, resume=False), client) as job:
+        return converting.convert(job)
 
 
 def _settings(data: Any, config: Config, **given: Any) -> tuple[Any, Options]:

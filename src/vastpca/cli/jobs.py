@@ -8,6 +8,7 @@ import vastpca
 from vastpca.cli.arguments import add_options, given_options
 from vastpca.config import load_config
 from vastpca.errors import OptionError
+from vastpca.options import CONVERT_OPTIONS
 
 _FIT_GROUPS = ("input", "preprocessing", "solver", "resources")
 
@@ -21,6 +22,9 @@ def register(commands: Any) -> None:
         "--values", action="store_true", help="read the data, for its range and missing values"
     )
     add_options(inspect, _FIT_GROUPS)
+
+    convert = _command(commands, "convert", "write the inputs as one Zarr store", _convert)
+    add_options(convert, CONVERT_OPTIONS)
 
 
 def _command(commands: Any, name: str, purpose: str, run: Any) -> argparse.ArgumentParser:
@@ -54,3 +58,7 @@ def _fit(arguments: argparse.Namespace) -> None:
 
 def _inspect(arguments: argparse.Namespace) -> None:
     _show(vastpca.inspect(**_keywords(arguments), values=arguments.values), arguments)
+
+
+def _convert(arguments: argparse.Namespace) -> None:
+    _show(vastpca.convert(**_keywords(arguments)), arguments)

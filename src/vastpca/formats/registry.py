@@ -51,6 +51,10 @@ def _open_location(location: str, request: Request) -> Stored:
 def _open_root(root: Node, request: Request) -> Stored:
     from vastpca.formats.layouts import open_layout
 
+    if "vastpca" in root.attrs and "X" in root:
+        from vastpca.formats.converted import open_converted
+
+        return open_converted(root, request)
     return open_layout(root, request)
 
 

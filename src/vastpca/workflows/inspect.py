@@ -24,12 +24,7 @@ class Inspection:
 
     def rows(self) -> list[tuple[str, str]]:
         dataset, parts = self.dataset, self.dataset.parts
-        rows = []
-        for part in parts[:_FILES_SHOWN]:
-            text = str(part)
-            if len(parts) > 1:
-                text += f"; {part.features_kept:,} features kept"
-            rows.append(("input", text))
+        rows = [("input", str(part)) for part in parts[:_FILES_SHOWN]]
         if len(parts) > _FILES_SHOWN:
             rows.append(("input", f"and {len(parts) - _FILES_SHOWN:,} more; --json lists all"))
         if self.values is not None:
@@ -101,6 +96,6 @@ def _values(job: Job, dataset: Dataset) -> pd.DataFrame:
     low, high, missing = job.runtime.fold(
         "value ranges", task, layout.spans, task.merge, bytes_per_row=size, threads=layout.threads
     )
-    files = dataset.sheet["file"].to_numpy() if len(dataset.parts) > 1 else dataset.parts[0].name
+    files = np.array([part.name for part in dataset.parts], object)[dataset.origins]
     table = pd.DataFrame({"file": files, "min": low, "max": high, "missing": missing.astype(int)})
     return table.groupby("file", sort=False).agg({"min": "min", "max": "max", "missing": "sum"})

@@ -57,7 +57,7 @@ class Preprocessor:
     def prepare(self) -> Prepared:
         options = self._options
         factors = self.factors(self._job.dataset)
-        dataset, moments = self._top_variable(self._job.listed, factors)
+        dataset, moments = self.top_variable(self._job.listed, factors)
         dataset = transformed(dataset, factors, options.log)
         if options.transpose:
             dataset, moments = transposed(dataset), None
@@ -105,7 +105,7 @@ class Preprocessor:
         with naming_cells(dataset, swapped):
             yield StreamedMatrix(reader, runtime, self._checkpoints, profile)
 
-    def _top_variable(
+    def top_variable(
         self, dataset: Dataset, factors: np.ndarray | None
     ) -> tuple[Dataset, Moments | None]:
         count, by = self._options.top_variable, self._options.variable_by
