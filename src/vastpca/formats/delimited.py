@@ -1,9 +1,7 @@
 """Delimited text and worksheets: which row is the header, and which columns are not data."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -12,9 +10,10 @@ from vastpca.formats.model import Axis, Stored
 from vastpca.formats.request import Request
 from vastpca.formats.tables import cells
 from vastpca.formats.tables.body import Columns, read_body
-from vastpca.formats.tables.cells import MISSING, is_word, names_ids, plain
-from vastpca.formats.tables.layout import DELIMITERS, Layout, find_layout
+from vastpca.formats.tables.cells import MISSING, is_text, is_word, names_ids, plain
+from vastpca.formats.tables.layout import DELIMITERS, HEAD_LINES, Layout, find_layout
 from vastpca.formats.tables.lines import Lines
+from vastpca.formats.tables.numeric_ids import Table, are_ids, could_be_ids, counts_up, is_distinct
 from vastpca.sources.views import select
 
 # Annotations that their cells do not betray, being numbers or mostly blank.
@@ -33,6 +32,7 @@ def open_delimited(lines: Lines, request: Request) -> Stored:
     columns = _columns(lines.name, layout, has_header)
     lines.skip_to(layout.rows[has_header].line)
     source, rows = read_body(lines, columns, request)
+    _check_annotations(lines.name, columns, rows)
     labels = columns.labels if has_header else None
     for axis, ids in (("row", rows.labels), ("column", labels)):
         if ids is not None and TOTAL.fullmatch(plain(ids[-1])):
@@ -66,12 +66,14 @@ def _notes(name: str, layout: Layout, columns: Columns, rows: Axis) -> list[str]
     notes = []
     if layout.titles:
         notes.append(f"Lines of {name} skipped as titles: {listing(layout.titles)}.")
+    if columns.ids is not None and not any(columns.names):
+        notes.append(f"{name} has no header, and column {columns.ids + 1} was taken as ids.")
+    elif columns.ids:
+        notes.append(f"The ids of the rows of {name} are {columns.describe(columns.ids)}.")
     if rows.annotations is not None:
         notes.append(
             f"Columns of {name} set aside as annotations: {listing(rows.annotations.columns, 10)}."
         )
-    if columns.ids:
-        notes.append(f"The ids of the rows of {name} are {columns.describe(columns.ids)}.")
     return notes
 
 
@@ -96,22 +98,22 @@ def _has_header(name: str, layout: Layout) -> bool:
         problem = "a header and no rows" if any(map(is_word, top[1:])) else "only one row"
         raise InputError(f"{name} has {problem}. Check how it was written.")
     table = list(zip(*below, strict=True))
-    numeric = [n for n, column in enumerate(table) if not _is_text(column)]
+    numeric = [n for n, column in enumerate(table) if not is_text(column)]
     if not numeric or names_ids(top[0]) or (not top[0] and 0 not in numeric):
         return True
     names = [top[n] for n in numeric]
     words = sum(map(is_word, names))
     if 2 * words > sum(name not in MISSING for name in names):
         return True
-    if layout.short and not words and not _could_be_ids(table[0], table[1:]):
+    if layout.short and not words and not could_be_ids(table[0], table[1:]):
         return False  # Its first row lacks a cell, which reading it will report.
-    if layout.short or (not top[0] and _are_ids(table[0])):
+    if layout.short or (not top[0] and are_ids(table[0])):
         return True
     names = names[1:] if not top[0] else names
     rest = [[row[n] for n in numeric] for row in below]
-    if _are_ids(names):
+    if are_ids(names):
         return True
-    if words or _could_be_ids(names, rest):
+    if words or could_be_ids(names, rest):
         raise InputError(
             f"{name}, line {layout.rows[0].line} could be a header or data: it has "
             f"{listing(top)}. If it is the header, start it with a column of ids named 'id'; if it "
@@ -123,27 +125,21 @@ def _has_header(name: str, layout: Layout) -> bool:
 def _columns(name: str, layout: Layout, has_header: bool) -> Columns:
     width = len(layout.rows[0].cells)
     names = layout.rows[0].cells if has_header else [""] * width
-    table = list(zip(*(row.cells for row in layout.rows[has_header:]), strict=True))
+    table: Table = list(zip(*(row.cells for row in layout.rows[has_header:]), strict=True))
     named = _annotations_by_name(names)
-    text = [n for n in range(width) if n in named or _is_text(table[n])]
-    if 0 not in text and has_header and not names[0]:
-        text.insert(0, 0)
+    text = [n for n in range(width) if n in named or is_text(table[n])]
     numeric = [table[n] for n in np.delete(range(width), text)]
-    ids = _id_column(names, table, text)
-    if 0 not in text and (not has_header or ids is None):
-        if (
-            _are_ids(table[0])
-            and not has_header
-            and width > 1
-            and cells.CODE.fullmatch(table[0][0])
-        ):
-            ids, text = 0, [0, *text]
-        elif _could_be_ids(table[0], numeric[1:]):
+    if 0 not in text:
+        unnamed = not names[0] and (has_header or are_ids(table[0]))
+        if unnamed or any(map(cells.CODE.fullmatch, table[0])):
+            text.insert(0, 0)
+        elif could_be_ids(table[0], numeric[1:]):
             raise InputError(
                 f"The first column of {name} could be ids or data: it has {listing(table[0][:4])}. "
                 "If they are ids, name that column 'id' in a header; if they are data, add a "
                 "column named 'id' before it."
             )
+    ids = _id_column(names, table, text)
     decimal = cells.decimal_mark((cell for column in numeric for cell in column), layout.delimiter)
     return Columns(names, ids, [n for n in text if n != ids], layout.delimiter, decimal)
 
@@ -159,72 +155,41 @@ def _annotations_by_name(names: list[str]) -> set[int]:
     return found
 
 
-def _id_column(names: list[str], table: list[Sequence[str]], text: list[int]) -> int | None:
-    if text[:2] == [0, 1] and plain(names[0]) in ("", "x", "unnamed0", "index"):
-        # R and pandas write row numbers before the real ids.
-        numbered = all(cell.isdecimal() for cell in table[0])
-        is_symbol = "symbol" in plain(names[1]) or "genename" in plain(names[1])
-        if numbered and names_ids(names[1]) and not is_symbol:
-            return 1
-        if numbered and _counts_up(table[0]) and (is_symbol or _is_distinct(table[1])):
-            return 1
-    if text[:1] == [0] and (names_ids(names[0]) or not names[0]):
+def _id_column(names: list[str], table: Table, text: list[int]) -> int | None:
+    """The first column, unless it numbers the rows or describes them; else the likeliest other."""
+    if text[:2] == [0, 1] and _numbers_rows(names, table):
+        return 1
+    usable = [n for n in text if not ANNOTATION.fullmatch(plain(names[n]))]
+    first = [0] if usable[:1] == [0] else []
+    if first and (not names[0] or is_distinct(table[0])):
         return 0
-    named = (n for n in text if names_ids(names[n]))
-    varied = (
-        n for n in text if _is_distinct(table[n]) and not ANNOTATION.fullmatch(plain(names[n]))
-    )
-    first = [0] if text[:1] == [0] and not ANNOTATION.fullmatch(plain(names[0])) else []
-    if first and _is_distinct(table[0]):
-        return 0
-    return next(named, next(varied, first[0] if first else None))
+    named = [n for n in usable if names_ids(names[n])]
+    return next(iter(named or [n for n in usable if is_distinct(table[n])] or first), None)
 
 
-def _is_text(column: Sequence[str]) -> bool:
-    """Distinct cells are counted, so that even a frequent "ND" leaves a column numeric."""
-    distinct = set(column) - MISSING
-    return 2 * sum(map(is_word, distinct)) > len(distinct)
-
-
-def _is_distinct(line: Sequence[str]) -> bool:
-    return len(set(line)) == len(line)
-
-
-def _counts_up(line: Sequence[str]) -> bool:
-    return line[0] in ("0", "1") and list(line) == [str(int(line[0]) + n) for n in range(len(line))]
-
-
-def _are_ids(line: Sequence[str]) -> bool:
-    """Whether these numbers are beyond doubt labels: positions, or codes with leading zeros."""
-    if not line or not all(cell.isdecimal() for cell in line):
+def _numbers_rows(names: list[str], table: Table) -> bool:
+    """Whether R or pandas wrote row numbers before the real ids, perhaps after a filter."""
+    if plain(names[0]) not in ("", "unnamed0", "index") or not all(map(str.isdecimal, table[0])):
         return False
-    return (len(line) >= 5 and _counts_up(line)) or any(map(cells.CODE.fullmatch, line))
+    if counts_up(table[0]):
+        return names_ids(names[1]) or (is_text(table[1]) and is_distinct(table[1]))
+    # Other numbers before symbols are more likely Entrez ids.
+    return names_ids(names[1]) and not re.search("symbol|name", plain(names[1]))
 
 
-def _could_be_ids(line: Sequence[str], others: Sequence[Sequence[str]]) -> bool:
-    """Whether the numbers of a first row or column stand out from the other rows or columns."""
-    if len(line) < 2 or not others or not _is_distinct(line):
-        return False
-    if not all(cell.isdecimal() for cell in line):
-        return _is_sorted(line) and not any(map(_is_sorted, others[:20]))
-    others = others[:20]
-    whole = [
-        [int(cell) for cell in other if cell.isdecimal() and len(cell) < 20] for other in others
-    ]
-    integers = [all(c in MISSING or c.lstrip("-").isdecimal() for c in other) for other in others]
-    largest = max((number for other in whole for number in other), default=0)
-    return (
-        not any(integers)
-        or _are_ids(line)
-        or (len(line) >= 3 and line[0] == "0" and _counts_up(line))
-        or (_is_sorted(line) and not any(map(_is_sorted, others)))
-        or (len(line) >= 20 and not any(map(_is_distinct, others)))
-        or min(map(float, line)) > 10 * largest
-    )
-
-
-def _is_sorted(line: Sequence[str]) -> bool:
-    """In order, and too long to be so by chance."""
-    if len(line) < 8 or not all(map(cells.NUMBER["."].fullmatch, line)):
-        return False
-    return len({np.sign(b - a) for a, b in pairwise(map(float, line))}) == 1
+def _check_annotations(name: str, columns: Columns, rows: Axis) -> None:
+    """A column is judged by its first rows, where a stray word may have been all it had."""
+    if rows.annotations is None:
+        return
+    named = _annotations_by_name(columns.names)
+    for position, (_, column) in zip(columns.annotations, rows.annotations.items(), strict=True):
+        if position in named or column.dtype.kind in "if":
+            continue
+        spread = column.iloc[:: 1 + len(column) // 10_000].dropna()
+        if strays := cells.stray_words([*column.iloc[:HEAD_LINES].dropna(), *spread]):
+            row = int(np.argmax(column == strays[0]))
+            raise InputError(
+                f"{name}, row {row + 1:,} of the data, {columns.describe(position)}: "
+                f"{strays[0]!r} is not a number, but most of the column is. Correct it, write NA "
+                "if it is missing, or remove the column if it is not data."
+            )

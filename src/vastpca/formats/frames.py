@@ -6,7 +6,7 @@ import pandas as pd
 from vastpca.errors import InputError, listing
 from vastpca.formats.model import Axis, Stored
 from vastpca.formats.request import Request
-from vastpca.formats.tables.cells import TEXT, distinct_names, is_numeral, is_word
+from vastpca.formats.tables.cells import MISSING, TEXT, distinct_names, is_text, stray_words
 from vastpca.sources.arrays import REAL_KINDS, ArraySource, floating
 
 
@@ -57,11 +57,9 @@ def _refuse_numbers(name: object, column: pd.Series) -> None:
         raise InputError(f"Column {name!r} of the DataFrame is complex. Give real numbers.")
     if isinstance(column.dtype, pd.CategoricalDtype):
         return
-    cells = set(map(str, column.dropna().iloc[:1000]))
-    numerals = [cell for cell in cells if is_numeral(cell)]
-    words = sorted(filter(is_word, cells))
-    is_code = not words and all(cell.isdecimal() for cell in numerals)
-    if len(numerals) > len(words) and not is_code:
+    cells = set(map(str, column.dropna().iloc[:1000])) - MISSING
+    if not is_text(cells) and not all(map(str.isdecimal, cells)):  # Digits alone may be codes.
+        words = stray_words(cells)
         stray = f" beside {listing(map(repr, words), 3)}" if words else ""
         raise InputError(
             f"Column {name!r} of the DataFrame holds numbers{stray}, but its dtype is "

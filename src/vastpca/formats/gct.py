@@ -25,7 +25,7 @@ def open_gct(lines: Lines, request: Request) -> Stored:
     names = trimmed(lines.take_cells())
     _check_size(lines.name, "samples", width, max(len(names) - 1 - n_row_fields, 0))
     columns = Columns(names, ids=0, annotations=list(range(1, min(1 + n_row_fields, len(names)))))
-    fields = []
+    fields: list[list[str]] = []
     while len(fields) < n_column_fields and lines.peek():
         fields.append(padded(lines.take_cells(), len(names)))
     source, features = read_body(lines, columns, request)

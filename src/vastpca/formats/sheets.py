@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from vastpca.errors import InputError, listing
-from vastpca.formats.tables.cells import TEXT, distinct_names, names_ids, typed_frame
-from vastpca.formats.tables.layout import find_layout, is_comment, padded, trimmed
+from vastpca.formats.tables.cells import TEXT, distinct_names, names_ids, stray_words, typed_frame
+from vastpca.formats.tables.layout import ANY_DELIMITER, find_layout, is_comment, padded, trimmed
 from vastpca.formats.tables.lines import Row, open_lines
 from vastpca.sources import locations
 
@@ -22,8 +22,9 @@ class Sheet:
     """Annotations whose id column is whichever matches the samples."""
 
     name: str
-    table: pd.DataFrame  # typed
-    keys: pd.DataFrame  # the columns that could hold ids, as text
+    table: pd.DataFrame
+    keys: pd.DataFrame  # every column that could hold the ids, as text
+    delimiter: str | None = None  # of a file, whose table is still text
 
     def matches(self, ids: pd.Index) -> int:
         """How many of these ids the best id column has."""
@@ -46,10 +47,29 @@ class Sheet:
                 f"{self.name} has more than one row for {listing(repeated)} in column "
                 f"{column!r}. Keep one row a sample."
             )
-        table = self.table.drop(columns=column, errors="ignore").reindex(rows).set_axis(ids)
-        return table, self._notes(wanted, keys, rows)
+        table = self.table.drop(columns=column, errors="ignore").reindex(rows)
+        notes = self._unmatched(wanted, keys, rows)
+        if self.delimiter:
+            # Typed only now, so that a row of units or totals cannot turn numbers into text.
+            columns = {name: cells.tolist() for name, cells in table.fillna("").items()}
+            table = typed_frame(columns, self.delimiter).reindex(range(len(ids)))
+            notes += [note for name in table if (note := self._doubt(name, table[name]))]
+        return table.set_axis(ids), notes
 
-    def _notes(self, wanted: pd.Index, keys: pd.Index, rows: np.ndarray) -> list[str]:
+    def _doubt(self, name: str, column: pd.Series) -> str | None:
+        """A likely slip in a column of text, which would change what the column explains."""
+        if column.dtype != TEXT:
+            return None
+        levels = pd.Index(column.dropna().unique())
+        if strays := stray_words(levels):
+            problem = f"is read as text, not numbers, because of {listing(map(repr, strays), 3)}"
+        elif (alike := _folded(levels).duplicated(keep=False)).any():
+            problem = f"has values that differ only by case or spaces: {listing(levels[alike])}"
+        else:
+            return None
+        return f"Column {name!r} of {self.name} {problem}."
+
+    def _unmatched(self, wanted: pd.Index, keys: pd.Index, rows: np.ndarray) -> list[str]:
         found = rows >= 0
         respelled = wanted[found][wanted[found] != keys[rows[found]]]
         unused = keys.delete(rows[found])
@@ -94,7 +114,7 @@ def _as_text(values: pd.Index | pd.Series) -> pd.Index:
 
 
 def _folded(ids: pd.Index) -> pd.Index:
-    return ids.str.normalize("NFC").str.lower().str.replace(r"\s+", "", regex=True)
+    return ids.str.lower().str.replace(r"\s+", "", regex=True)
 
 
 def _rows(keys: pd.Index, ids: pd.Index) -> np.ndarray:
@@ -109,9 +129,9 @@ def read_sheet(sheet: "locations.Location | pd.DataFrame") -> Sheet:
         return _frame_sheet(sheet)
     if not isinstance(sheet, str | os.PathLike):
         raise InputError(f"The sheet is a {type(sheet).__name__}. Give a path or a DataFrame.")
-    columns, delimiter = _read_columns(sheet)
-    keys = pd.DataFrame(columns, dtype=TEXT)
-    return Sheet(locations.redacted(sheet), typed_frame(columns, delimiter), keys)
+    name, rows, delimiter = _read_rows(sheet, ANY_DELIMITER)
+    table = _as_frame(name, rows)
+    return Sheet(name, table, table, delimiter)
 
 
 def _frame_sheet(frame: pd.DataFrame) -> Sheet:
@@ -129,18 +149,19 @@ def _frame_sheet(frame: pd.DataFrame) -> Sheet:
 
 def read_table(location: locations.Location) -> pd.DataFrame:
     """A table with a header, as text. Blank cells are empty strings."""
-    return pd.DataFrame(_read_columns(location)[0], dtype=TEXT)
+    name, rows, _ = _read_rows(location, ANY_DELIMITER)
+    return _as_frame(name, rows)
 
 
 def read_ids(location: locations.Location) -> list[str]:
     """A list with one id a line, or the first column of a table."""
-    _, rows, _ = _read_rows(location, "\t;,")
+    _, rows, _ = _read_rows(location, ANY_DELIMITER.replace(" ", ""))
     ids = [row.cells[0] for row in rows]
     return [name for name in (ids[1:] if names_ids(ids[0]) else ids) if name]
 
 
-def _read_columns(location: locations.Location) -> tuple[dict[str, tuple[str, ...]], str]:
-    name, (header, *rows), delimiter = _read_rows(location, "\t;, ")
+def _as_frame(name: str, table: list[Row]) -> pd.DataFrame:
+    header, *rows = table
     width = len(header.cells)
     for line, cells in rows:
         if len(trimmed(cells)) > width:
@@ -152,7 +173,8 @@ def _read_columns(location: locations.Location) -> tuple[dict[str, tuple[str, ..
         raise InputError(f"{name} has a header and no rows. Check how it was written.")
     columns = zip(*(padded(row.cells, width) for row in rows), strict=True)
     named = zip(distinct_names(header.cells), header.cells, columns, strict=True)
-    return {name: cells for name, given, cells in named if given or any(cells)}, delimiter
+    used = {name: cells for name, given, cells in named if given or any(cells)}
+    return pd.DataFrame(used, dtype=TEXT)
 
 
 def _read_rows(location: locations.Location, delimiters: str) -> tuple[str, list[Row], str]:
@@ -168,4 +190,5 @@ def _read_rows(location: locations.Location, delimiters: str) -> tuple[str, list
         )
     rows = (row for block in blocks for row in block.rows(lines.name, layout.delimiter))
     kept = [row for row in islice(rows, 1, None) if not is_comment(row, len(top.cells))]
-    return lines.name, [top, *kept], layout.delimiter
+    name = f"{lines.name} (first worksheet, {lines.worksheet!r})" if lines.worksheet else lines.name
+    return name, [top, *kept], layout.delimiter

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from vastpca.errors import BudgetError, InputError
+from vastpca.errors import BudgetError, InputError, listing
 from vastpca.formats.model import Axis
 from vastpca.formats.request import Request
-from vastpca.formats.tables.cells import MISSING, distinct_names, is_numeral, texts, typed
+from vastpca.formats.tables.cells import MISSING, distinct_names, is_numeral, texts, typed_arrow
 from vastpca.formats.tables.layout import check_width, is_comment, trimmed
 from vastpca.formats.tables.lines import Block, Lines
 from vastpca.formats.tables.values import gathered
@@ -69,7 +69,11 @@ def read_body(
             f"MB to parse; it has {request.memory / 1e6:,.0f} MB. Raise --memory."
         )
     if not len(columns.numeric):
-        raise InputError(f"{lines.name} has no column of numbers. Check that it is the matrix.")
+        raise InputError(
+            f"{lines.name} has no column of numbers; its table starts with "
+            f"{listing(repr(name[:30]) for name in columns.names)}. Check that it is the matrix, "
+            "and that tabs, commas, semicolons or spaces separate its cells."
+        )
     # Half of the memory is for blocks in flight, and half for the values and labels.
     in_flight = request.memory // 2 // EXPANSION
     size = min(max(in_flight // 4, SMALLEST_BLOCK), LARGEST_BLOCK)
@@ -87,7 +91,7 @@ def read_body(
     cells = [pa.chunked_array(chunks, pa.string()) for chunks in text]
     ids = None if columns.ids is None else pd.Index(texts(cells.pop(0)))
     names = distinct_names(columns.names[position] for position in columns.annotations)
-    annotations = {name: typed(c.to_pylist()) for name, c in zip(names, cells, strict=True)}
+    annotations = {name: typed_arrow(c) for name, c in zip(names, cells, strict=True)}
     return source, Axis(ids, pd.DataFrame(annotations) if annotations else None)
 
 

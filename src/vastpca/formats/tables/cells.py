@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 
@@ -40,6 +41,25 @@ def is_numeral(cell: str) -> bool:
 
 def is_word(cell: str) -> bool:
     return cell not in MISSING and not is_numeral(cell)
+
+
+def is_text(column: Iterable[str]) -> bool:
+    """Whether a column holds words, rather than numbers with a few stray words.
+
+    Distinct cells are counted, so that even a frequent "ND" leaves a column numeric. Whole
+    numbers weigh least, because they turn up among ids and names.
+    """
+    distinct = set(column) - MISSING
+    numerals = list(filter(is_numeral, distinct))
+    return len(distinct) - len(numerals) > sum(1 if cell.isdecimal() else 3 for cell in numerals)
+
+
+def stray_words(column: Iterable[str]) -> list[str]:
+    """The cells that keep a column of amounts from being read as numbers."""
+    distinct = [cell for cell in dict.fromkeys(column) if cell not in MISSING]
+    mark = decimal_mark(distinct, "\t")
+    strays = [cell for cell in distinct if not NUMBER[mark].fullmatch(cell)]
+    return [] if is_text(distinct) else strays
 
 
 def plain(name: str) -> str:
@@ -81,6 +101,13 @@ def typed(cells: Sequence[str], delimiter: str = "\t") -> Any:
     numbers = np.array([np.nan if c in MISSING else float(c.replace(",", ".")) for c in cells])
     whole = all(cell.lstrip("+-").isdecimal() for cell in cells) and abs(numbers).max() < 2**53
     return numbers.astype(np.int64) if whole else numbers
+
+
+def typed_arrow(cells: pa.ChunkedArray) -> Any:
+    """The same, without making a Python string of each cell of a long column of words."""
+    if any(map(is_word, cells[:100].to_pylist())):
+        return texts(pc.if_else(pc.is_in(cells, pa.array(MISSING_TEXT)), None, cells))
+    return typed(cells.to_pylist())
 
 
 def typed_frame(columns: Mapping[str, Sequence[str]], delimiter: str = "\t") -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Where the table lies in a text file: its delimiter, its first row and its width."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from vastpca.formats.tables.cells import is_numeral, is_word, names_ids
 from vastpca.formats.tables.lines import Lines, Row, split
 
 DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", " ": "space"}  # the likeliest first
+ANY_DELIMITER = "".join(DELIMITERS)
 HEAD_LINES, HEAD_SIZE = 100, 1 << 20
 MOST_COLUMNS = 2_000_000
 
@@ -20,7 +22,7 @@ class Layout:
     titles: list[int]  # the lines above the table that are neither blank nor comments
 
 
-def find_layout(lines: Lines, delimiters: str = "".join(DELIMITERS)) -> Layout:
+def find_layout(lines: Lines, delimiters: str = ANY_DELIMITER) -> Layout:
     """Judge the first lines of a table without taking them."""
     head = lines.head(HEAD_LINES, HEAD_SIZE)
     delimiter = "\t" if lines.worksheet else _delimiter(lines.name, head, delimiters)
@@ -32,7 +34,13 @@ def find_layout(lines: Lines, delimiters: str = "".join(DELIMITERS)) -> Layout:
     top = _top(rows, body, width)
     cells = trimmed(top.cells, width - 1)
     below = [row for row in rows if row.line > top.line and not is_comment(row, width)]
-    short = len(cells) == width - 1 and all(cells) and len(top.cells) < _usual_length(body)
+    short = len(cells) == width - 1 and all(cells)
+    if short and len(top.cells) >= _usual_length(body):
+        # A spreadsheet pads a short header at its end, which also looks like an unnamed column.
+        filled = sum(bool(padded(row.cells, width)[-1]) for row in below)
+        short = all(map(is_word, cells)) and not names_ids(cells[0]) and 2 * filled > len(below)
+    elif len(top.cells) == width == _usual_length(body) - 1 and _is_series(cells):
+        short, width = True, width + 1  # The rows do not end in a separator, but in a gap.
     if not short:
         width = max(width, len(cells))
     table = [Row(top.line, [""] * short + cells), *below]
@@ -93,6 +101,12 @@ def _delimiter(name: str, head: list[str], delimiters: str) -> str:
         if usual > 1:
             votes[delimiter] = lengths[usual] + min(lengths[usual - 1], 1) * (usual > 2)
     return max(votes, key=votes.__getitem__, default="\t")
+
+
+def _is_series(names: list[str]) -> bool:
+    """Whether the names differ only by their numbers, so that the first is no corner."""
+    stems = {re.sub(r"\d+", "", name) for name in names}
+    return len(names) > 1 and len(stems) == 1 and is_word(names[0])
 
 
 def _usual_length(rows: list[Row]) -> int:

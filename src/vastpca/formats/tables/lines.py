@@ -3,6 +3,7 @@
 import csv
 import io
 import lzma
+import unicodedata
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -49,7 +50,7 @@ class Lines:
     def peek(self, offset: int = 0) -> str:
         """A line still to come, with its line feed; empty past the end."""
         while len(self._ahead) <= offset:
-            self._ahead.append(self._read_line())
+            self._ahead.append(_composed(self._read_line()))
         return self._ahead[offset]
 
     def take(self) -> str:
@@ -112,7 +113,7 @@ class Lines:
             pieces.append(self._ahead.popleft())
             size -= len(pieces[-1])
         if size > 0:
-            pieces += [self._text.read(size), self._read_line()]
+            pieces.append(_composed(self._text.read(size) + self._read_line()))
         text = "".join(pieces)
         if '"' in text and _count(text.encode(), '"') % 2:
             # The cut may lie inside a quoted cell: go on to the line that closes it.
@@ -128,6 +129,11 @@ class Lines:
                 "for text. Write the matrix transposed, or as Zarr or HDF5."
             )
         return line
+
+
+def _composed(text: str) -> str:
+    """macOS stores an accent apart from its letter, which would make two ids of one."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _count(data: bytes, character: str) -> int:
@@ -165,9 +171,9 @@ def split(name: str, lines: Sequence[str], delimiter: str, first: int) -> Iterat
 
 @contextmanager
 def open_lines(
-    location: locations.Location, worksheet: str | None = None, memory: int | None = None
+    location: locations.Location, worksheet: str | int | None = 0, memory: int | None = None
 ) -> Iterator[Lines]:
-    """Open a table. Of a workbook, `worksheet` is read if it fits `memory`; else the first."""
+    """Open a table. `worksheet` and `memory` concern workbooks: see `worksheet_text`."""
     location = locations.absolute(location)
     name = locations.redacted(location)
     with locations.reading(location), locations.open_binary(location) as file:
@@ -176,8 +182,7 @@ def open_lines(
         if magic.startswith(b"PK\x03\x04"):
             from vastpca.formats.tables.workbook import worksheet_text
 
-            worksheet, table = worksheet_text(name, file, worksheet, memory)
-            yield Lines(location, table, worksheet)
+            yield Lines(location, *worksheet_text(name, file, worksheet, memory))
             return
         try:
             with io.TextIOWrapper(_decompressed(file, magic), encoding="utf-8-sig") as text:
@@ -185,6 +190,8 @@ def open_lines(
                 if "\0" in lines.peek():
                     raise UnicodeError
                 yield lines
+                if locations.fingerprint(location) != lines.fingerprints[name]:
+                    raise InputError(f"{name} changed while it was read. Run the job again.")
         except UnicodeError:
             raise InputError(
                 f"{name} is not UTF-8 text, nor another format that vastpca reads. If it is a "

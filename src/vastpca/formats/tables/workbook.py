@@ -13,9 +13,12 @@ EXPANSION = 4  # bytes held for each byte of the workbook's XML
 
 
 def worksheet_text(
-    name: str, file: IO[bytes], worksheet: str | None, memory: int | None
-) -> tuple[str, IO[str]]:
-    """The name and the text of that worksheet, or of the first one that has cells."""
+    name: str, file: IO[bytes], worksheet: str | int | None, memory: int | None
+) -> tuple[IO[str], str]:
+    """The text and title of a worksheet, given its title or its place among those with tables.
+
+    Given neither, the workbook must have only one table. A single column may be a read-me.
+    """
     members = zipfile.ZipFile(file).infolist()
     if not any(member.filename.startswith("xl/") for member in members):
         raise InputError(f"{name} is a zip archive, but not a workbook or a Zarr store. Unzip it.")
@@ -27,23 +30,26 @@ def worksheet_text(
         )
     file.seek(0)
     book = CalamineWorkbook.from_filelike(file)
-    if worksheet is not None and worksheet not in book.sheet_names:
+    sheets = {title: book.get_sheet_by_name(title) for title in book.sheet_names}
+    titles = [title for title, sheet in sheets.items() if sheet.start is not None]
+    if not titles:
+        raise InputError(f"{name} is empty: no worksheet has a cell. Check how it was written.")
+    tables = [title for title in titles if sheets[title].width > 1] or titles
+    if isinstance(worksheet, int) or (worksheet is None and len(tables) == 1):
+        worksheet = tables[worksheet or 0]
+    if worksheet is None or worksheet not in titles:
         raise InputError(
-            f"{name} has no worksheet {worksheet!r}. Set --dataset to one of: "
-            f"{listing(book.sheet_names, 20)}."
+            f"{name} has the worksheets {listing(map(repr, titles), 20)}. Set --dataset to one."
         )
-    for title in book.sheet_names if worksheet is None else [worksheet]:
-        sheet = book.get_sheet_by_name(title)
-        if sheet.start is not None:
-            text = io.StringIO()
-            text.write("\n" * sheet.start[0])  # Line numbers in messages are then row numbers.
-            rows = ([cell_text(cell) for cell in row] for row in sheet.to_python())
-            csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
-            text.seek(0)
-            return title, text
-    raise InputError(f"{name} has no cells. Check the file, and --dataset if you gave it.")
+    sheet, text = sheets[worksheet], io.StringIO()
+    # Line numbers in messages are then the spreadsheet's row numbers.
+    text.write("\n" * (sheet.start or (0, 0))[0])
+    rows = (map(_cell_text, row) for row in sheet.to_python())
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    text.seek(0)
+    return text, worksheet
 
 
-def cell_text(cell: object) -> str:
+def _cell_text(cell: object) -> str:
     """Workbooks hold every number as a float, ids too."""
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
