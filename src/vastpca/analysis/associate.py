@@ -135,7 +135,7 @@ def _pearson(x: np.ndarray, y: np.ndarray) -> _Link:
 
 def _eta(numbers: np.ndarray, codes: np.ndarray) -> _Link:
     sizes, sums = np.bincount(codes), np.bincount(codes, _unit(numbers))
-    return _f_test(float(sums**2 @ reciprocal(sizes)), len(codes), np.count_nonzero(sizes) - 1)
+    return _f_test(float(sums**2 @ reciprocal(sizes)), len(codes), int(np.count_nonzero(sizes)) - 1)
 
 
 def _cramer(rows: np.ndarray, columns: np.ndarray) -> _Link:

@@ -1,5 +1,7 @@
 """Which samples stand out, and which components are the work of one sample?"""
 
+import math
+
 import numpy as np
 import pandas as pd
 from scipy.special import betainccinv, stdtrit
@@ -23,8 +25,8 @@ def outliers(record: Record, n_components: int | None = None, alpha: float = ALP
     """Each sample's Hotelling T-squared within the first components, and its distance to them.
 
     `alpha` is the chance that clean, normal data has any sample flagged, however many there are.
-    The default is one component for every ten samples, and at most ten: with nearly as many
-    components as samples, all have the same T-squared and no distance.
+    The default is sqrt(n) - 1 components, and at most ten: with nearly as many components as
+    samples, all samples have the same T-squared and no distance.
     """
     check_share(alpha, "--alpha")
     n = record.n_samples
@@ -73,9 +75,13 @@ def dominated_components(record: Record) -> pd.DataFrame:
 
 def _model_size(record: Record, asked: int | None) -> int:
     if asked is None:
-        return min(max(record.n_samples // 10, 1), 10, n_nonzero(record))
-    if asked not in range(1, record.n_components + 1):
-        raise OptionError(f"-k is {asked!r}, but must be from 1 to {record.n_components}.")
+        return min(max(math.isqrt(record.n_samples) - 1, 1), 10, n_nonzero(record))
+    most = min(record.n_components, max(record.n_samples - 2, 1))
+    if asked not in range(1, most + 1):
+        raise OptionError(
+            f"-k is {asked!r}, but must be from 1 to {most}: no more than were fitted, and few "
+            "enough for a sample to stand out. Leave it out for the default."
+        )
     return min(int(asked), n_nonzero(record))
 
 

@@ -31,7 +31,7 @@ def register(commands: Any) -> None:
     add("--confounding", action="store_true", help="only the table of columns against columns")
 
     add = _command(commands, _outliers, "outliers", "samples that stand out, and why")
-    add("-k", "--n-components", type=int, metavar="N", help="default: samples / 10, at most 10")
+    add("-k", "--n-components", type=int, metavar="N", help="default: sqrt(n) - 1, at most 10")
     add("--alpha", type=float, default=0.05, help="the chance of any false alarm (default: 0.05)")
     add("--dominated", action="store_true", help="only the components that one sample dominates")
 

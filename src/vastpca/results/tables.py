@@ -1,7 +1,5 @@
 """Writes tables that R and spreadsheets open, in which a label never becomes a formula."""
 
-import csv
-import io
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ from vastpca.errors import OptionError
 from vastpca.results.files import FilePath, writing
 
 _DELIMITERS = {"": "\t", ".tsv": "\t", ".txt": "\t", ".tab": "\t", ".csv": ","}
-_FORMULA = r"^\s*[=+\-@]."
+_FORMULA = r"(?s)^\s*[=+\-@]."
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 # Spreadsheets split at any of these, whatever the suffix says, so all of them call for quotes.
 _STRUCTURAL = r'[\t,;"\r\n]'
@@ -45,10 +43,10 @@ def write_delimited(frame: pd.DataFrame, stream: Any, delimiter: str = "\t") -> 
         for text in filter(_is_text, [names, *columns])
     )
     # Arrow would put quotes around every heading.
-    header, quoting = io.StringIO(), csv.QUOTE_ALL if quoted else csv.QUOTE_MINIMAL
-    writer = csv.writer(header, delimiter=delimiter, quoting=quoting, lineterminator="\n")
-    writer.writerow(names.to_pylist())
-    stream.write(header.getvalue().encode())
+    headings = [
+        '"' + name.replace('"', '""') + '"' if quoted else name for name in names.to_pylist()
+    ]
+    stream.write(f"{delimiter.join(headings)}\n".encode())
     options = pyarrow.csv.WriteOptions(
         include_header=False, delimiter=delimiter, quoting_style="needed" if quoted else "none"
     )
@@ -74,7 +72,7 @@ def _is_text(column: Any) -> bool:
 def _defused(text: Any) -> Any:
     """Put an apostrophe before what a spreadsheet would evaluate."""
     is_formula = pc.and_not(
-        pc.match_substring_regex(text, "(?s)" + _FORMULA), pc.match_substring_regex(text, _NUMBER)
+        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER)
     )
     return pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
