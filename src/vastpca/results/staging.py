@@ -54,8 +54,8 @@ class Staging:
     def release(self) -> None:
         """Leave the place to be resumed or cleared, though the owner's process lives on."""
         with write_errors(self.output):
-            if description := self.description():
-                self.claim({}, description["identity"])
+            if (description := self.description()).get("owner"):
+                (self.folder / "run.json").write_json(description | {"owner": {}})
 
     def check_visible(self) -> None:
         """The folder's name is random, so only shared storage can have it."""

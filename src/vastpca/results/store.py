@@ -63,13 +63,13 @@ def write_record(
             write_frame(_sheet_group(store, "a"), sheet)
 
 
-def open_record(location: str | os.PathLike) -> Record:
-    """The result in a store. Each array is read when it is used."""
+def open_record(location: str | os.PathLike, run: str | None = None) -> Record:
+    """The result in a store, if given only that of this run. Arrays are read when used."""
     store = Place.resolved(location)
     with read_errors(store):
         root = (store / marks.ROOT).read_json()
         _check_result(store, root)
-        version = _Version(store, marks.mark_of(root)["run"])
+        version = _Version(store, run or marks.mark_of(root)["run"])
         version.read(partial(_check_sizes, store, marks.mark_of(root)["members"]))
     attrs = {key: value for key, value in root["attributes"].items() if key != "vastpca"}
     nodes = root["consolidated_metadata"]["metadata"]
@@ -81,9 +81,9 @@ def open_record(location: str | os.PathLike) -> Record:
     return Record(arrays, attrs, sheet, store.location)
 
 
-def load_record(location: str | os.PathLike) -> Record:
+def load_record(location: str | os.PathLike, run: str | None = None) -> Record:
     """The whole result in memory, for a client that cannot see the store."""
-    lazy = open_record(location)
+    lazy = open_record(location, run)
     arrays = {name: array[:] for name, array in lazy.arrays.items()}
     return Record(arrays, lazy.attrs, lazy.sheet.reset_index(drop=True), lazy.location)
 

@@ -49,9 +49,13 @@ class ClusterRuntime(Runtime):
             tasks.add(key, partial(function, *args), [], worker)
             return tasks.result(key)
 
-    def everywhere(self, function: Callable[..., T], *args: Any) -> list[T]:
+    def everywhere(self, function: Callable[..., T], *args: Any) -> T:
         """Workers that join later must get through the same call before they are given a span."""
         return self._crew.everywhere(partial(function, *args))
+
+    def tidy(self, function: Callable[[], None]) -> None:
+        super().tidy(function)
+        self._crew.tidy(function)
 
     def shelves(self, sizes: Sequence[int]) -> list[Any]:
         """Neighbours share a worker, so that their spans' results are merged where they arise."""

@@ -6,14 +6,14 @@ import pkgutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import cloudpickle
 from distributed import Client
 
 from vastpca import __version__
-from vastpca.errors import ClusterError, VastPCAError
+from vastpca.errors import ClusterError, InputError, VastPCAError, listing
 from vastpca.streaming import on_worker
 from vastpca.streaming.progress import Progress
 from vastpca.streaming.runtime import Resources
@@ -22,6 +22,7 @@ from vastpca.streaming.runtime import Resources
 # standard library, and has no bytecode that another Python version could misread.
 _VERSION_PROBE = (pkgutil.resolve_name, "vastpca:__version__")
 _WAITING_INTERVAL = 0.05
+_TIDY_TIMEOUT = 5
 _SLACK = 0.9  # Equal workers report slightly different capacities.
 T = TypeVar("T")
 
@@ -33,7 +34,7 @@ class Crew:
         self.client, self.progress, self.timeout = client, progress, timeout
         self.address = client.scheduler.address
         self._threads: dict[str, int] = {}
-        self._checks: list[bytes] = []
+        self._checks: list[tuple[bytes, str, Any]] = []  # each with one worker and its answer
         self._admitted: dict[str, bool] = {}
         self._planned = 0
         with self._asking():
@@ -51,11 +52,18 @@ class Crew:
         """The same, for the workers that have the memory planned and pass every check so far."""
         return self._eventually(self._admit)
 
-    def everywhere(self, check: Callable[[], Any]) -> list[Any]:
+    def everywhere(self, check: Callable[[], T]) -> T:
         payload = cloudpickle.dumps(check)
         values = self._eventually(lambda: self._outcomes(payload, list(self._admit())))
-        self._checks.append(payload)
-        return values
+        first = next(iter(values.items()))
+        _check_agreement(values, *first)
+        self._checks.append((payload, *first))
+        return first[1]
+
+    def tidy(self, function: Callable[[], None]) -> None:
+        payload, workers = cloudpickle.dumps(function), list(self._threads)
+        with suppress(ClusterError):
+            self._run(workers, on_worker.outcome, payload, callback_timeout=_TIDY_TIMEOUT)
 
     def resources(self, memory: int | None, threads: int | None) -> Resources:
         """What the least of the workers has, within these caps."""
@@ -87,8 +95,8 @@ class Crew:
 
     def _admit(self) -> dict[str, int]:
         newcomers = sorted(self._refresh().keys() - self._admitted.keys())
-        for payload in self._checks:
-            self._outcomes(payload, newcomers)
+        for payload, witness, seen in self._checks:
+            _check_agreement(self._outcomes(payload, newcomers), witness, seen)
         for worker, capacity in self._capacities(newcomers).items():
             self._admitted[worker] = (capacity.memory or math.inf) >= _SLACK * self._planned
             if not self._admitted[worker]:
@@ -115,15 +123,15 @@ class Crew:
         self._threads = {worker: threads[worker] for worker in sorted(threads) if worker in known}
         return self._threads
 
-    def _outcomes(self, payload: bytes, workers: list[str]) -> list[Any]:
-        values = []
+    def _outcomes(self, payload: bytes, workers: list[str]) -> dict[str, Any]:
+        values = {}
         for address, answer in self._run(workers, on_worker.outcome, payload).items():
             value, error = (None, answer) if isinstance(answer, Exception) else pickle.loads(answer)
             if error is not None:
                 ours = isinstance(error, VastPCAError)
                 kind = type(error) if ours and len(error.args) == 1 else ClusterError
                 raise kind(f"On the worker {address}: {error}") from (None if ours else error)
-            values.append(value)
+            values[address] = value
         return values
 
     def _run(self, workers: list[str], *call: Any, **options: Any) -> dict[str, Any]:
@@ -154,6 +162,16 @@ def lost(address: str) -> ClusterError:
         f"The connection to the scheduler {address} was lost, or the run's tasks were cancelled "
         "there. Check the cluster, then run again with --resume."
     )
+
+
+def _check_agreement(values: dict[str, Any], witness: str, seen: Any) -> None:
+    for worker, value in values.items():
+        if value != seen:
+            differing = [name for name in seen if value.get(name) != seen[name]]
+            raise InputError(
+                f"The worker {worker} sees another version of {listing(differing)} than {witness} "
+                "saw. Keep the input unchanged, on storage that all workers share."
+            )
 
 
 def _check_version(who: str, version: Any) -> None:

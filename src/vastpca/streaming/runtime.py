@@ -4,10 +4,12 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from vastpca.errors import VastPCAError
 from vastpca.streaming import machine
 from vastpca.streaming.progress import Progress
 from vastpca.streaming.retries import with_retries
@@ -43,9 +45,14 @@ class Runtime(ABC):
     def call(self, function: Callable[..., T], *args: Any) -> T:
         """Call a function once, where the data can be seen."""
 
-    def everywhere(self, function: Callable[..., T], *args: Any) -> list[T]:
-        """Call a quick function on every worker. An error names the worker that raised it."""
-        return [self.call(function, *args)]
+    def everywhere(self, function: Callable[..., T], *args: Any) -> T:
+        """Look at files from every worker. One that fails, or sees something else, is named."""
+        return self.call(function, *args)
+
+    def tidy(self, function: Callable[[], None]) -> None:
+        """Clean up, here and on the workers that are left, without waiting long or failing."""
+        with suppress(VastPCAError):
+            function()
 
     @abstractmethod
     def shelves(self, sizes: Sequence[int]) -> list[Any]:

@@ -27,10 +27,10 @@ def fit(job: Job) -> Record:
         record = _fitted(job, staging)
         runtime.call(write_record, staging, record.arrays, record.attrs, record.sheet)
     try:
-        return open_record(output)
+        return open_record(output, staging.run)
     except InputError:
-        # The workers can see the store, and this machine cannot.
-        return runtime.call(load_record, output)
+        # The workers can see the store, and this machine sees none, or another by that name.
+        return runtime.call(load_record, output, staging.run)
 
 
 def _fitted(job: Job, staging: Staging | None) -> Record:

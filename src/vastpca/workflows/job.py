@@ -5,13 +5,13 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from vastpca.errors import ClusterError, InputError, OutputError, VastPCAError, listing
+from vastpca.errors import ClusterError, InputError, OutputError, listing
 from vastpca.formats.collection import open_dataset
 from vastpca.formats.inputs import Input, resolve_inputs
 from vastpca.formats.model import Dataset
@@ -96,8 +96,7 @@ class Job:
             runtime.call(staging.publish)
         except BaseException as error:
             resumable = identity and isinstance(error, KeyboardInterrupt | ClusterError)
-            with suppress(VastPCAError):
-                runtime.call(staging.release if resumable else staging.discard)
+            runtime.tidy(staging.release if resumable else staging.discard)
             if resumable:
                 error.add_note("Repeat the command with --resume to continue.")
             raise
@@ -126,12 +125,10 @@ def open_job(data: Any, options: Options, client: Any = None) -> Iterator[Job]:
         try:
             threads = runtime.resources().threads
             dataset = call(open_dataset, inputs, options, scratch, _room(runtime) // 2, threads)
-            fingerprints = runtime.everywhere(dataset.source.fingerprints)[0]
+            fingerprints = runtime.everywhere(dataset.source.fingerprints)
             yield Job(options, runtime, scratch, inputs, dataset, fingerprints)
         finally:
-            scratch.remove()
-            with suppress(VastPCAError):
-                runtime.everywhere(scratch.remove)
+            runtime.tidy(scratch.remove)
 
 
 def _located(data: Any) -> Any:
