@@ -27,7 +27,7 @@ def test_ways_of_saving_the_same_sets(tmp_path, text):
     [
         (b"", "no members"),
         (b"G1,about,CLN1\n", "line 1 .* separated by tabs"),
-        (b"S\t\tA\nS\t\tB\n", "line 2 .* repeats the set 'S'"),
+        (b"S\t\tA\nS\t\tB\n", "line 2 repeats the set 'S'"),
         (b"S\tcaf\xe9\tA\n", "UTF-8"),
     ],
 )

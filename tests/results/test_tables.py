@@ -31,6 +31,10 @@ def test_a_plain_table_has_no_quotes(tmp_path):
     assert (tmp_path / "t.tsv").read_text() == "sample\tPC1\tn\tarm\na\t-0.1\t\tx\nb\t\t-3\t\n"
 
 
+def test_booleans_are_spelled_as_r_needs():
+    assert cells(pd.DataFrame({"outlier": [True, False]}), ",")[1:] == [["TRUE"], ["FALSE"]]
+
+
 @pytest.mark.parametrize("dtype", [object, "string", "category"])
 def test_no_label_heading_or_value_becomes_a_formula(dtype):
     labels = pd.Series(FORMULAS + PLAIN, dtype=dtype)

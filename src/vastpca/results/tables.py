@@ -37,7 +37,7 @@ def write_delimited(frame: pd.DataFrame, stream: Any, delimiter: str = "\t") -> 
     """Write UTF-8 to a binary stream. Missing values are empty; quotes appear only if needed."""
     table = _arrow_table(frame)
     names = _defused(pa.array(table.column_names, pa.large_string()))
-    columns = [_defused(column) if _is_text(column) else column for column in table.columns]
+    columns = [_spelled(column) for column in table.columns]
     quoted = any(
         pc.any(pc.match_substring_regex(text, _STRUCTURAL)).as_py()
         for text in filter(_is_text, [names, *columns])
@@ -67,6 +67,12 @@ def _arrow_table(frame: pd.DataFrame) -> pa.Table:
 
 def _is_text(column: Any) -> bool:
     return pa.types.is_large_string(column.type)
+
+
+def _spelled(column: Any) -> Any:
+    if pa.types.is_boolean(column.type):
+        return pc.if_else(column, "TRUE", "FALSE")  # R takes Arrow's "true" for text.
+    return _defused(column) if _is_text(column) else column
 
 
 def _defused(text: Any) -> Any:
