@@ -105,7 +105,7 @@ def _manifest(location: str) -> list[dict[str, str]]:
             "log, samples and dataset. Annotations of samples go in --sheet."
         )
     folder = locations.absolute(location).rpartition("/")[0]
-    entries = []
+    entries: list[dict[str, str]] = []
     for row in table.fillna("").to_dict("records"):
         entry = {key: cell.strip() for key, cell in row.items() if cell.strip()}
         if "path" not in entry:

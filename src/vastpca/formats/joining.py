@@ -51,7 +51,7 @@ def joined(members: Sequence[Member], options: Options) -> Joined:
     for platform in platforms:
         targets = places[platform.codes]
         copies = np.bincount(targets[targets >= 0], minlength=len(features))
-        merged = max(merged, np.count_nonzero(copies > 1))
+        merged = max(merged, int(np.count_nonzero(copies > 1)))
         if copies.max() > 1 and not options.duplicates:
             raise InputError(
                 f"{platform.members[0].name} repeats the feature ids "

@@ -15,7 +15,8 @@ from vastpca.kernels.buffers import Buffers
 from vastpca.options import Options
 from vastpca.sources.staged import stage_tile
 
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 
 # The files of a collection that stay in memory travel to workers with every pass.
 MOST_KEPT_BYTES = 8_000_000

@@ -56,10 +56,8 @@ def sample_sheet(
     if sheet is None:
         return table, notes
     given, unmatched = sheet.joined(ids)
-    return pd.concat([given, table.drop(columns=given.columns, errors="ignore")], axis=1), [
-        *unmatched,
-        *notes,
-    ]
+    others = table.drop(columns=given.columns, errors="ignore")
+    return pd.concat([given, others], axis=1), unmatched + notes
 
 
 def _annotations(members: Sequence[Member], ids: pd.Index) -> tuple[pd.DataFrame, list[str]]:

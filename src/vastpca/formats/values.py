@@ -102,7 +102,7 @@ def feature_squares(members: Sequence[Member], features: np.ndarray, log: str | 
         wide = min(wide, max(1, 8 * _BLOCK_CELLS // min(tall, height)))
         for rows in cut(slice(0, height), tall):
             blocks = (source.read(rows, columns, buffers) for columns in cut(slice(0, width), wide))
-            dense = (block if source.density is None else block.toarray() for block in blocks)
+            dense = (b if isinstance(b, np.ndarray) else b.toarray() for b in blocks)
             own_log = member.given.log or log
             parts = [_moments(_logged(block.astype(np.float64), own_log)) for block in dense]
             total = total.pooled(Moments.joined(parts))

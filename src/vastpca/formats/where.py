@@ -140,7 +140,8 @@ class _Walker:
             column = self.table[name]
             if isinstance(column.dtype, pd.CategoricalDtype):
                 column = column.astype(object).infer_objects()
-            return column
+            # Dates too: written year first, they sort as text does.
+            return column.astype("string") if _kind(column) == "text" else column
         is_column = isinstance(beside, pd.Series)
         if is_column and _kind(beside) == "text" and (beside == name).any():
             return name  # shells remove quotes

@@ -106,12 +106,11 @@ class Selected(Source):
 
     def overhead(self, height: int, width: int) -> int:
         # Even a few positions may lie far apart.
-        extents = [
-            length if positions is None else full
-            for positions, length, full in zip(
-                self.positions, (height, width), self.parent.shape, strict=True
-            )
-        ]
+        rows, columns = self.positions
+        extents = (
+            height if rows is None else self.parent.shape[0],
+            width if columns is None else self.parent.shape[1],
+        )
         tall, wide = map(min, piece_shape(self.parent, *extents, PIECE_BYTES), extents)
         piece = max(PIECE_BYTES, tall * wide * self.parent.bytes_per_cell)
         piece = min(piece, extents[0] * extents[1] * self.parent.bytes_per_cell)
