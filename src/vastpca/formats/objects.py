@@ -38,6 +38,10 @@ def open_object(item: Any, request: Request) -> Stored:
         return _open_h5py(item, request)
     if is_instance(item, "dask.array", "Array"):
         return _stored("Dask array", _dask_source(item, "The Dask array", request))
+    if any(is_instance(item, "scipy.sparse", name) for name in ("sparray", "spmatrix")):
+        from vastpca.sources.sparse import SparseArraySource
+
+        return _stored("SciPy sparse matrix", SparseArraySource(item))
     containers = (("xarray", "Dataset"), ("zarr", "Group"), ("h5py", "Group"))
     if any(is_instance(item, *kind) for kind in containers):
         raise InputError(f"A {type(item).__name__} holds many arrays. Pass one, such as data['X'].")
@@ -78,6 +82,10 @@ def _dask_source(array: Any, name: str, request: Request) -> Source:
     if any(map(math.isnan, array.shape)):
         array = array.copy().compute_chunk_sizes()
     check_matrix(name, array.shape, array.dtype)
+    if hasattr(array._meta, "nnz"):
+        from vastpca.sources.sparse_dask import SparseDaskSource
+
+        return SparseDaskSource(array, request.memory // 4)
     return DaskSource(array, request.memory // 4)
 
 
@@ -129,7 +137,7 @@ def _open_zarr(array: Any, request: Request) -> Stored:
     if isinstance(store, LocalStore):
         location, keep_store = locations.absolute(store.root), False
     elif isinstance(store, ZipStore) and store.read_only:
-        location, keep_store = locations.absolute(store.path), False
+        location, keep_store = locations.absolute(str(store.path)), False
     elif isinstance(store, FsspecStore):
         location = store.fs.unstrip_protocol(store.path)
     node = ZarrNode(array, location, array.path)
@@ -150,7 +158,7 @@ def _open_h5py(dataset: Any, request: Request) -> Stored:
     file = dataset.file
     node = Hdf5Node(dataset, locations.absolute(file.filename))
     check_matrix("The h5py dataset", node.shape, node.dtype, any(node.dimensions))
-    if file.driver == "sec2" and dataset.name and _is_at(file, node.location):
+    if dataset.name and _can_reopen(file, node.location):
         file.flush()
         source = hdf5_source(dataset, node.location, request.absent_chunks, file.mode != "r")
     else:
@@ -159,11 +167,13 @@ def _open_h5py(dataset: Any, request: Request) -> Stored:
     return _stored("h5py dataset", unpacked(source, node.attrs, node.implied_mark), node.dimensions)
 
 
-def _is_at(file: Any, path: str) -> bool:
-    """Whether the path still leads to the open file."""
-    return Path(path).is_file() and os.path.samestat(
-        os.fstat(file.id.get_vfd_handle()), Path(path).stat()
-    )
+def _can_reopen(file: Any, path: str) -> bool:
+    """Whether other processes would find the open file at this path, and may read it."""
+    # From version 3, the superblock itself says that a writer is at work.
+    is_barred = file.mode != "r" and file.id.get_create_plist().get_version()[0] >= 3
+    if is_barred or file.driver != "sec2" or not Path(path).is_file():
+        return False
+    return os.path.samestat(os.fstat(file.id.get_vfd_handle()), Path(path).stat())
 
 
 def _copied(dataset: Any, path: str) -> Source:

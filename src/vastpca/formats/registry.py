@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from vastpca.errors import InputError
+from vastpca.formats import anndata, tenx
 from vastpca.formats.containers import Node, open_container
 from vastpca.formats.model import Stored
 from vastpca.formats.objects import is_instance, open_object
@@ -30,12 +31,18 @@ def open_stored(item: Any, request: Request) -> Stored:
         from vastpca.formats.frames import open_frame
 
         return open_frame(item, request)
+    if is_instance(item, "anndata", "AnnData"):
+        from vastpca.formats.anndata_objects import open_anndata_object
+
+        return open_anndata_object(item, request)
     return open_object(item, request)
 
 
 def _open_location(location: str, request: Request) -> Stored:
     with locations.reading(location):
         kind = _kind(location)
+    if kind == "Zarr" and (matrix := tenx.matrix_in(location)):
+        kind, location = "text", matrix
     if kind == "text":
         from vastpca.formats.text import open_text
 
@@ -55,6 +62,10 @@ def _open_root(root: Node, request: Request) -> Stored:
         from vastpca.formats.converted import open_converted
 
         return open_converted(root, request)
+    if anndata.is_anndata(root):
+        return anndata.open_anndata(root, request)
+    if tenx.tenx_groups(root):
+        return tenx.open_tenx(root, request)
     return open_layout(root, request)
 
 

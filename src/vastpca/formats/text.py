@@ -9,6 +9,7 @@ from vastpca.formats.request import Request
 from vastpca.formats.series_matrix import open_series_matrix
 from vastpca.formats.soft import open_soft
 from vastpca.formats.tables.lines import open_lines
+from vastpca.formats.tenx import open_matrix_market
 
 _FORMATS = (
     (re.compile(r'"?!(series|sample)_', re.IGNORECASE), open_series_matrix),
@@ -21,5 +22,7 @@ def open_text(location: str, request: Request) -> Stored:
     """Parse the file, once: later passes read the values from memory or from a scratch file."""
     with open_lines(location, request.dataset, request.memory) as lines:
         lines.skip_blank()
+        if lines.peek().startswith("%%MatrixMarket"):
+            return open_matrix_market(location, lines, request)
         read = next((read for start, read in _FORMATS if start.match(lines.peek())), open_delimited)
         return read(lines, request)

@@ -37,9 +37,11 @@ class SparseSource(Source):
         self.dtype, self.in_memory = vectors.data.dtype, vectors.data.in_memory
         lines, self.length = self._by_line(*self.shape)
         if vectors.indptr.shape[0] != lines + 1 or self.length < 0:
-            raise self._damaged(f"its indptr does not fit its shape, {shape[0]:,} x {shape[1]:,}")
+            raise damaged(
+                self.name, f"its indptr does not fit its shape, {shape[0]:,} x {shape[1]:,}"
+            )
         if not all(vector.dtype.kind in "iu" for vector in vectors[1:]):
-            raise self._damaged("its indices or indptr are not integers")
+            raise damaged(self.name, "its indices or indptr are not integers")
 
         pointers = self._pointers(slice(0, lines), Buffers())
         stored = int(pointers[-1] - pointers[0])
@@ -76,9 +78,9 @@ class SparseSource(Source):
         data, indices, indptr = self.vectors
         pointers = _run(indptr, lines.start, lines.stop + 1, buffers).astype(np.int64)
         if pointers[0] < 0 or (pointers[1:] < pointers[:-1]).any():
-            raise self._damaged("its indptr does not rise from 0")
+            raise damaged(self.name, "its indptr does not rise from 0")
         if pointers[-1] > min(data.shape[0], indices.shape[0]):
-            raise self._damaged("its indptr points past the end of its data or indices")
+            raise damaged(self.name, "its indptr points past the end of its data or indices")
         return pointers
 
     def _lines(self, pointers: np.ndarray, buffers: Buffers) -> csr_array:
@@ -88,7 +90,7 @@ class SparseSource(Source):
         indices = _run(self.vectors.indices, start, stop, buffers["indices"])
         if stop > start and not 0 <= indices.min() <= indices.max() < self.length:
             wild = indices[((indices < 0) | (indices >= self.length)).argmax()]
-            raise self._damaged(f"it has the index {wild:,} on an axis of {self.length:,}")
+            raise damaged(self.name, f"it has the index {wild:,} on an axis of {self.length:,}")
         width = np.dtype(np.int32 if max(stop - start, self.length) < 2**31 else np.int64)
         indices = converted(indices[:, None], width, buffers["narrowed"]).ravel()
         # SciPy would copy a view whose base looks much larger, so the base is hidden from it.
@@ -119,8 +121,9 @@ class SparseSource(Source):
     def fingerprints(self) -> dict[str, Any]:
         return {k: v for vector in self.vectors for k, v in vector.fingerprints().items()}
 
-    def _damaged(self, problem: str) -> InputError:
-        return InputError(f"The sparse matrix {self.name} is damaged: {problem}. Write it again.")
+
+def damaged(name: str, problem: str) -> InputError:
+    return InputError(f"The sparse matrix {name} is damaged: {problem}. Write it again.")
 
 
 class SparseArraySource(SparseSource):

@@ -22,7 +22,7 @@ class ParsedSource(Source):
     def __init__(self, copy: Source, origin: dict[str, Any]) -> None:
         self.copy, self.origin = copy, origin
         self.shape, self.dtype, self.chunks = copy.shape, copy.dtype, copy.chunks
-        self.in_memory = copy.in_memory
+        self.in_memory, self.density = copy.in_memory, copy.density
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:
         return self.copy.read(rows, columns, buffers)
