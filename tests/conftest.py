@@ -47,3 +47,22 @@ def client():
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Plans cut even a tiny matrix into many blocks and tasks, as they would a large one."""
+    from vastpca.planning import cost, cutting
+
+    monkeypatch.setattr(cutting, "_ONE_TASK_BYTES", 0)
+    monkeypatch.setattr(cutting, "_LEAST_BLOCK_BYTES", 1)
+    monkeypatch.setattr(cutting, "_BLOCK_BYTES", 4000)
+    monkeypatch.setattr(cost, "_BLOCK", 0)
+
+
+@pytest.fixture
+def float32_first(monkeypatch):
+    """Plans start in float32 even for a tiny matrix, as they would for a large one."""
+    from vastpca.planning import planner
+
+    monkeypatch.setattr(planner, "_CHEAP_FLOPS", 0)

@@ -103,7 +103,7 @@ class StreamedMatrix:
             moments, total = self._fold(title, task, task.merge)
             return [*moments] if total is None else [*moments, total]
 
-        arrays = self._saved(title, reduction and reduction.operand, compute)
+        arrays = self._saved(title, reduction.operand if reduction else None, compute)
         count = len(Moments._fields)
         return Survey(Moments(*arrays[:count]), arrays[count] if len(arrays) > count else None)
 

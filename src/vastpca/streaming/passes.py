@@ -42,7 +42,7 @@ class FirstPassOverFeatures:
 
     def __call__(self, span: slice, shelf: Shelf | None) -> Survey:
         buffers, parts, reduction = Buffers(), [], self.reduction
-        total = reduction and reduction.zero(self.reader.layout.short)
+        total = reduction.zero(self.reader.layout.short) if reduction else None
         for tile, moments in self.reader.measured(span, shelf, buffers):
             parts.append(moments)
             if reduction and total is not None:
@@ -67,8 +67,9 @@ class FirstPassOverSamples:
     reduction: Reduction | None
 
     def __call__(self, span: slice, shelf: Shelf | None) -> Survey:
-        buffers, gaps, reduction, layout = Buffers(), [], self.reduction, self.reader.layout
-        total = reduction and reduction.zero(layout.short)
+        buffers, reduction, layout = Buffers(), self.reduction, self.reader.layout
+        total = reduction.zero(layout.short) if reduction else None
+        gaps: list[np.ndarray] = []
         pooled = None
         tiles = self.reader.measured(span, shelf, buffers)
         for (tile, moments), rows in zip(tiles, layout.blocks(span), strict=True):

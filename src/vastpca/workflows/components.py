@@ -59,8 +59,8 @@ def project(
     matrix: StreamedMatrix, estimate: Estimate, goal: Goal, staging: Staging | None
 ) -> Components:
     layout, profile, k = matrix.layout, matrix.profile, len(estimate.values)
-    if layout.samples_long:
-        estimate = estimate._replace(vectors=_as_loadings(estimate, profile.squares == 0))
+    constant = profile.squares == 0 if layout.samples_long else np.zeros(layout.short, bool)
+    estimate = estimate._replace(vectors=_tidied(estimate, constant))
     product = norms = None
     if staging:
         rows, call = layout.output_rows(k * matrix.dtype.itemsize), matrix.runtime.call
@@ -80,8 +80,8 @@ def project(
     )
 
 
-def _as_loadings(estimate: Estimate, constant: np.ndarray) -> np.ndarray:
-    """Exactly zero on constant features, orthonormal, and signed by the convention."""
+def _tidied(estimate: Estimate, constant: np.ndarray) -> np.ndarray:
+    """Orthonormal, as `measure` needs; and, as loadings must be, signed and 0 where constant."""
     vectors = estimate.vectors.astype(np.float64)
     vectors[np.ix_(constant, estimate.values > 1e-13 * estimate.values[0])] = 0
     # By Cholesky, which mixes a column only with those before it, so the zeros stay.
