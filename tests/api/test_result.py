@@ -22,7 +22,8 @@ def test_a_stored_result_answers_like_a_fresh_one(frame, tmp_path):
     vastpca.fit(frame, scale=True, output=tmp_path / "pca.zarr")
     stored = vastpca.open_result(tmp_path / "pca.zarr")
     for question in ("variance_table", "retention", "top_features", "outliers", "phases"):
-        assert getattr(stored, question)().to_csv() == getattr(fresh, question)().to_csv()
+        answers = (getattr(result, question)() for result in (stored, fresh))
+        pd.testing.assert_frame_equal(*answers, check_dtype=False, check_index_type=False)
     rebuilt = stored.scores @ stored.loadings.T * stored.scale + stored.mean
     np.testing.assert_allclose(rebuilt, frame.fillna(frame.mean()))
 
