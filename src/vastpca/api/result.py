@@ -245,11 +245,18 @@ class Result:
 
         return Plotter(self.record)
 
-    def report(self, path: FilePath, *, sheet: Any = None, overwrite: bool = False) -> None:
+    def report(
+        self,
+        path: FilePath,
+        *,
+        sheet: Any = None,
+        categorical: Iterable[str] = (),
+        overwrite: bool = False,
+    ) -> None:
         """Write a self-contained HTML report."""
         from vastpca.report.page import write_report
 
-        write_report(self.record, path, sheet=sheet, overwrite=overwrite)
+        write_report(self.record, path, sheet=sheet, categorical=categorical, overwrite=overwrite)
 
     def summary(self) -> dict[str, Any]:
         """The facts of the fit, ready for JSON."""
