@@ -9,11 +9,12 @@ from vastpca.errors import InputError, listing
 from vastpca.formats.model import Axis, Stored
 from vastpca.formats.request import Request
 from vastpca.formats.tables import cells
-from vastpca.formats.tables.body import Columns, read_body
+from vastpca.formats.tables.body import read_body
 from vastpca.formats.tables.cells import MISSING, is_text, is_word, names_ids, plain
 from vastpca.formats.tables.layout import DELIMITERS, HEAD_LINES, Layout, find_layout
 from vastpca.formats.tables.lines import Lines
 from vastpca.formats.tables.numeric_ids import Table, are_ids, could_be_ids, counts_up, is_distinct
+from vastpca.formats.tables.parser import Columns
 from vastpca.sources.views import select
 
 # Annotations that their cells do not betray, being numbers or mostly blank.
@@ -105,15 +106,17 @@ def _has_header(name: str, layout: Layout) -> bool:
     words = sum(map(is_word, names))
     if 2 * words > sum(name not in MISSING for name in names):
         return True
-    if layout.short and not words and not could_be_ids(table[0], table[1:]):
-        return False  # Its first row lacks a cell, which reading it will report.
-    if layout.short or (not top[0] and are_ids(table[0])):
-        return True
-    names = names[1:] if not top[0] else names
-    rest = [[row[n] for n in numeric] for row in below]
+    if layout.short:
+        # Bare numbers are no header, but a row that lacks a cell: reading it will say so.
+        return bool(words) or could_be_ids(table[0], table[1:])
+    if not top[0]:
+        names = names[1:]
+        if counts_up(table[0]) or are_ids(table[0]):
+            return True
     if are_ids(names):
         return True
-    if words or could_be_ids(names, rest):
+    rest = [[row[n] for n in numeric] for row in below]
+    if words or could_be_ids(names, rest) or (not top[0] and could_be_ids(table[0], table[1:])):
         raise InputError(
             f"{name}, line {layout.rows[0].line} could be a header or data: it has "
             f"{listing(top)}. If it is the header, start it with a column of ids named 'id'; if it "

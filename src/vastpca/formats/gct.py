@@ -3,10 +3,11 @@
 from vastpca.errors import InputError
 from vastpca.formats.model import Axis, Stored
 from vastpca.formats.request import Request
-from vastpca.formats.tables.body import Columns, read_body
+from vastpca.formats.tables.body import read_body
 from vastpca.formats.tables.cells import distinct_names, typed_frame
 from vastpca.formats.tables.layout import padded, trimmed
 from vastpca.formats.tables.lines import Lines
+from vastpca.formats.tables.parser import Columns
 
 NO_ANNOTATION = "-666"  # how the Connectivity Map's tools mark a missing one
 

@@ -15,6 +15,7 @@ from vastpca.formats.tables.lines import Row, open_lines
 from vastpca.sources import locations
 
 BLOCK, LARGEST_TABLE = 1 << 20, 1 << 28  # characters
+NOT_SPACES = ANY_DELIMITER.replace(" ", "")  # A lone column of paths or ids may hold spaces.
 
 
 @dataclass(frozen=True)
@@ -149,13 +150,13 @@ def _frame_sheet(frame: pd.DataFrame) -> Sheet:
 
 def read_table(location: locations.Location) -> pd.DataFrame:
     """A table with a header, as text. Blank cells are empty strings."""
-    name, rows, _ = _read_rows(location, ANY_DELIMITER)
+    name, rows, _ = _read_rows(location, NOT_SPACES)
     return _as_frame(name, rows)
 
 
 def read_ids(location: locations.Location) -> list[str]:
     """A list with one id a line, or the first column of a table."""
-    _, rows, _ = _read_rows(location, ANY_DELIMITER.replace(" ", ""))
+    _, rows, _ = _read_rows(location, NOT_SPACES)
     ids = [row.cells[0] for row in rows]
     return [name for name in (ids[1:] if names_ids(ids[0]) else ids) if name]
 

@@ -6,10 +6,11 @@ from collections import defaultdict
 from vastpca.errors import InputError
 from vastpca.formats.model import Axis, Stored
 from vastpca.formats.request import Request
-from vastpca.formats.tables.body import Columns, read_body
+from vastpca.formats.tables.body import read_body
 from vastpca.formats.tables.cells import typed_frame
 from vastpca.formats.tables.layout import trimmed
 from vastpca.formats.tables.lines import Lines
+from vastpca.formats.tables.parser import Columns
 
 BEGIN, END = "!dataset_table_begin", "!dataset_table_end"
 

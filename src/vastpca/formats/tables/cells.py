@@ -24,6 +24,7 @@ _ANY_ID = re.compile(r"ids?|identifier|names?|rownames?|index|unnamed0")
 
 _NUMBER = r"[+-]?(?:(?:[0-9]+{0}?[0-9]*|{0}[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
 NUMBER = {mark: re.compile(_NUMBER.format(re.escape(mark)), re.IGNORECASE) for mark in ".,"}
+_DECIMALS = re.compile(r"(?:-?[0-9]++[.,]?+[0-9]*+(?:\t|$))*+")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 # Codes rather than amounts: a leading zero, or more digits than a float keeps.
 CODE = re.compile(r"0[0-9]+|[0-9]{16,}")
@@ -50,6 +51,8 @@ def is_text(column: Iterable[str]) -> bool:
     numbers weigh least, because they turn up among ids and names.
     """
     distinct = set(column) - MISSING
+    if _DECIMALS.fullmatch("\t".join(distinct)):  # A short cut for very wide tables.
+        return False
     numerals = list(filter(is_numeral, distinct))
     return len(distinct) - len(numerals) > sum(1 if cell.isdecimal() else 3 for cell in numerals)
 
@@ -79,7 +82,10 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
     1,234 could be a thousand times larger, so it shows nothing. Semicolons do: spreadsheets
     write them where the comma is taken.
     """
-    numerals = [cell for cell in set(cells) if ("," in cell or "." in cell) and is_numeral(cell)]
+    marked = [cell for cell in cells if "," in cell or "." in cell]
+    if delimiter != ";" and "," not in "".join(marked):
+        return "."
+    numerals = list(filter(is_numeral, set(marked)))
     commas = [cell for cell in numerals if NUMBER[","].fullmatch(cell)]
     points = sum("," not in cell for cell in numerals)
     shown = delimiter == ";" or not all(map(_GROUPED.fullmatch, commas))

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from vastpca.errors import InputError
@@ -11,7 +12,6 @@ from vastpca.formats.tables.lines import Lines, Row, split
 DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma", " ": "space"}  # the likeliest first
 ANY_DELIMITER = "".join(DELIMITERS)
 HEAD_LINES, HEAD_SIZE = 100, 1 << 20
-MOST_COLUMNS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,23 @@ class Layout:
 def find_layout(lines: Lines, delimiters: str = ANY_DELIMITER) -> Layout:
     """Judge the first lines of a table without taking them."""
     head = lines.head(HEAD_LINES, HEAD_SIZE)
-    delimiter = "\t" if lines.worksheet else _delimiter(lines.name, head, delimiters)
+    delimiter = "\t" if lines.worksheet else _delimiter(lines, head, delimiters)
     rows = list(split(lines.name, head, delimiter, lines.number))
     body = [row for row in rows if not row.cells[0].startswith("#")]
     if not body:
         raise InputError(f"{lines.name} is empty: it holds no table. Check how it was written.")
-    width = _width(body)
+    length = _usual(len(row.cells) for row in body)
+    # The last columns do not count if they are empty throughout.
+    width = max(len(trimmed(row.cells[:length])) for row in body if len(row.cells) >= length)
     top = _top(rows, body, width)
     cells = trimmed(top.cells, width - 1)
     below = [row for row in rows if row.line > top.line and not is_comment(row, width)]
     short = len(cells) == width - 1 and all(cells)
-    if short and len(top.cells) >= _usual_length(body):
+    if short and len(top.cells) >= length:
         # A spreadsheet pads a short header at its end, which also looks like an unnamed column.
         filled = sum(bool(padded(row.cells, width)[-1]) for row in below)
         short = all(map(is_word, cells)) and not names_ids(cells[0]) and 2 * filled > len(below)
-    elif len(top.cells) == width == _usual_length(body) - 1 and _is_series(cells):
+    elif len(top.cells) == width == length - 1 and _is_series(cells):
         short, width = True, width + 1  # The rows do not end in a separator, but in a gap.
     if not short:
         width = max(width, len(cells))
@@ -71,35 +73,27 @@ def is_comment(row: Row, width: int) -> bool:
     return first.startswith("#") and (is_prose or len(row.cells) < width or not any(rest))
 
 
-def check_width(name: str, width: int) -> None:
-    if width > MOST_COLUMNS:
-        raise InputError(
-            f"{name} has over {MOST_COLUMNS:,} columns, which is the limit for text. Write the "
-            "matrix transposed, or as Zarr or HDF5."
-        )
-
-
-def _delimiter(name: str, head: list[str], delimiters: str) -> str:
-    """The one that cuts the most lines to the same length."""
+def _delimiter(lines: Lines, head: list[str], delimiters: str) -> str:
+    """The one that cuts the most lines to the same length. A single column gets a tab."""
     head = [line for line in head if not line.startswith("#") and not line.isspace()]
     votes = {}
     for delimiter in delimiters:
         counts = [line.count(delimiter) for line in head]
-        if 2 * sum(map(bool, counts[len(head) // 2 :])) <= len(head) - len(head) // 2:
+        is_usual = 2 * sum(map(bool, counts)) >= len(head) > 0
+        heads_all = delimiter != " " and bool(head) and counts[0] == max(counts) > 0
+        if not (is_usual or heads_all):
             continue
+        lines.check_width(max(counts) + 1)
         if delimiter == "\t":  # No other character is so rare inside cells.
-            check_width(name, max(counts))
             return delimiter
-        if delimiter != " ":
-            check_width(name, max(counts))
         try:
-            lengths = Counter(len(row.cells) for row in split(name, head, delimiter, 1))
+            lengths = [len(row.cells) for row in split(lines.name, head, delimiter, 1)]
         except InputError:
-            votes[delimiter] = 0
+            votes[delimiter] = 0  # If no other fits, reading the table names the fault.
             continue
-        usual = max(lengths, key=lambda length: (lengths[length], length), default=1)
-        if usual > 1:
-            votes[delimiter] = lengths[usual] + min(lengths[usual - 1], 1) * (usual > 2)
+        if cut := [length for length in lengths if length > 1]:
+            usual = _usual(cut)
+            votes[delimiter] = cut.count(usual) + (usual - 1 in cut)  # a short header
     return max(votes, key=votes.__getitem__, default="\t")
 
 
@@ -109,15 +103,10 @@ def _is_series(names: list[str]) -> bool:
     return len(names) > 1 and len(stems) == 1 and is_word(names[0])
 
 
-def _usual_length(rows: list[Row]) -> int:
-    lengths = Counter(len(row.cells) for row in rows[len(rows) // 2 :])
-    return max(lengths, key=lambda length: (lengths[length], length))
-
-
-def _width(rows: list[Row]) -> int:
-    """The usual number of cells in a row, less the last columns if they are empty throughout."""
-    length = _usual_length(rows)
-    return max(len(trimmed(row.cells[:length])) for row in rows if len(row.cells) >= length)
+def _usual(lengths: Iterable[int]) -> int:
+    """The length of row that holds the most cells, so that titles have little say."""
+    counts = Counter(lengths)
+    return max(counts, key=lambda length: (counts[length] * length, length))
 
 
 def _top(rows: list[Row], body: list[Row], width: int) -> Row:

@@ -3,6 +3,7 @@
 import csv
 import io
 import lzma
+import math
 import unicodedata
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -12,10 +13,13 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from vastpca.errors import InputError
+from vastpca.errors import BudgetError, InputError
 from vastpca.sources import locations
 
 LONGEST_LINE = 1 << 26  # characters
+MOST_COLUMNS = 2_000_000
+BYTES_PER_COLUMN = 700  # of the cells of a few rows, as Python strings
+FEWEST_LINES = 3
 TALLEST_CELL = 100  # lines within one pair of quotes
 _CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 
@@ -39,12 +43,14 @@ class Block(NamedTuple):
 class Lines:
     """Text that is read once: line by line at first, then in blocks."""
 
-    def __init__(self, location: str, text: IO[str], worksheet: str | None = None) -> None:
+    def __init__(
+        self, location: str, memory: float, text: IO[str], worksheet: str | None = None
+    ) -> None:
         self.name, self.worksheet = locations.redacted(location), worksheet
         self.fingerprints = {self.name: locations.fingerprint(location)}
         self.number = 1  # of the next line
         self.ended = False  # whether `blocks` met its end mark
-        self._text = text
+        self._memory, self._text = memory, text
         self._ahead: deque[str] = deque()
 
     def peek(self, offset: int = 0) -> str:
@@ -61,6 +67,7 @@ class Lines:
     def take_cells(self) -> list[str]:
         """The next line of a tab-separated format."""
         number, line = self.number, self.take()
+        self.check_width(line.count("\t") + 1)
         return next(split(self.name, [line], "\t", number), Row(number, [])).cells
 
     def skip_to(self, number: int) -> None:
@@ -70,6 +77,19 @@ class Lines:
     def skip_blank(self) -> None:
         while self.peek().isspace():
             self.take()
+
+    def check_width(self, width: int) -> None:
+        """Refuse a table that is too wide, before any line of it is split."""
+        if width > MOST_COLUMNS:
+            raise InputError(
+                f"{self.name} has {width:,} columns, and the limit for text is {MOST_COLUMNS:,}. "
+                "Write the matrix transposed, or as Zarr or HDF5."
+            )
+        if (needed := width * BYTES_PER_COLUMN) > max(self._memory, 1e6):
+            raise BudgetError(
+                f"{self.name} has {width:,} columns, which take {needed / 1e6:,.0f} MB to parse, "
+                f"and only {self._memory / 1e6:,.0f} MB is free for it. Raise --memory."
+            )
 
     def check_ended(self, end_mark: str) -> None:
         if not self.ended:
@@ -82,7 +102,7 @@ class Lines:
         found: list[str] = []
         seen = characters = quotes = 0
         while (line := self.peek(len(found))) and characters < LONGEST_LINE:
-            enough = seen >= count or (seen >= 8 and characters > size)
+            enough = seen >= count or characters > max(size, FEWEST_LINES * len(line))
             if enough and (quotes % 2 == 0 or characters > 2 * size):
                 break
             found.append(line)
@@ -171,9 +191,9 @@ def split(name: str, lines: Sequence[str], delimiter: str, first: int) -> Iterat
 
 @contextmanager
 def open_lines(
-    location: locations.Location, worksheet: str | int | None = 0, memory: int | None = None
+    location: locations.Location, worksheet: str | int | None = 0, memory: float = math.inf
 ) -> Iterator[Lines]:
-    """Open a table. `worksheet` and `memory` concern workbooks: see `worksheet_text`."""
+    """Open a table. For the choice of a worksheet, see `worksheet_text`."""
     location = locations.absolute(location)
     name = locations.redacted(location)
     with locations.reading(location), locations.open_binary(location) as file:
@@ -182,11 +202,11 @@ def open_lines(
         if magic.startswith(b"PK\x03\x04"):
             from vastpca.formats.tables.workbook import worksheet_text
 
-            yield Lines(location, *worksheet_text(name, file, worksheet, memory))
+            yield Lines(location, memory, *worksheet_text(name, file, worksheet, memory))
             return
         try:
             with io.TextIOWrapper(_decompressed(file, magic), encoding="utf-8-sig") as text:
-                lines = Lines(location, text)
+                lines = Lines(location, memory, text)
                 if "\0" in lines.peek():
                     raise UnicodeError
                 yield lines

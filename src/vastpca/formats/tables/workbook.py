@@ -13,7 +13,7 @@ EXPANSION = 4  # bytes held for each byte of the workbook's XML
 
 
 def worksheet_text(
-    name: str, file: IO[bytes], worksheet: str | int | None, memory: int | None
+    name: str, file: IO[bytes], worksheet: str | int | None, memory: float
 ) -> tuple[IO[str], str]:
     """The text and title of a worksheet, given its title or its place among those with tables.
 
@@ -23,14 +23,16 @@ def worksheet_text(
     if not any(member.filename.startswith("xl/") for member in members):
         raise InputError(f"{name} is a zip archive, but not a workbook or a Zarr store. Unzip it.")
     needed = EXPANSION * sum(member.file_size for member in members)
-    if memory is not None and needed > memory:
+    if needed > memory:
         raise BudgetError(
             f"{name} needs about {needed / 1e6:,.0f} MB to open, because a workbook is read whole, "
             f"and has {memory / 1e6:,.0f} MB. Save it as CSV, or raise --memory."
         )
     file.seek(0)
     book = CalamineWorkbook.from_filelike(file)
-    sheets = {title: book.get_sheet_by_name(title) for title in book.sheet_names}
+    sheets = {
+        title: book.get_sheet_by_name(title, load_merged_cells=False) for title in book.sheet_names
+    }
     titles = [title for title, sheet in sheets.items() if sheet.start is not None]
     if not titles:
         raise InputError(f"{name} is empty: no worksheet has a cell. Check how it was written.")
