@@ -46,7 +46,7 @@ def register(commands: Any) -> None:
     plot = _command(commands, "plot", "draw one figure", "FIGURE", "a .png, .svg or .pdf file")
     plot.add_argument("kind", metavar="KIND", choices=KINDS, help="one of the kinds below")
     for name, settings in _OPTIONS.items():
-        plot.add_argument(flag(name), **settings)
+        plot.add_argument(*(["-k"] if name == "n_components" else []), flag(name), **settings)
     plot.epilog = "kinds:\n" + "\n".join(f"  {kind:14}{about}" for kind, about in KINDS.items())
     plot.set_defaults(run=_plot)
 

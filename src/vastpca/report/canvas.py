@@ -6,6 +6,7 @@ Everything is set on the axes themselves, so that a user's Matplotlib settings s
 import textwrap
 import warnings
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -22,9 +23,10 @@ Target = Axes | Figure | np.ndarray | None
 """Axes to draw on, an empty figure to size and fill, or None for a new pyplot figure."""
 
 INK, FAINT = "#333333", "#cccccc"
+_OURS = "vastpca"
 
 
-def panel(target: Target, size: tuple[float, float] = (6.4, 4.8), solid: bool = False) -> Any:
+def panel(target: Target, size: tuple[float, float] = (5.6, 4.6), solid: bool = False) -> Any:
     """One pair of axes, or with `solid` three. A new figure gets `size`, in inches."""
     if isinstance(target, np.ndarray):
         raise OptionError("This figure has one panel. Give a single Axes as ax=.")
@@ -61,6 +63,13 @@ def panels(
     side = figure.add_subplot(cells[:, -1])
     side.set_axis_off()
     return grid.reshape(shape), side
+
+
+def widen(ax: Axes, inches: float) -> None:
+    """Make room for a legend, unless the size of the figure is the user's choice."""
+    figure: Any = ax.figure
+    if figure.get_gid() == _OURS:
+        figure.set_figwidth(figure.get_figwidth() + inches)
 
 
 def origin_lines(ax: Axes, horizontal: bool = True) -> None:
@@ -102,6 +111,7 @@ def _figure(figure: Figure | None, size: tuple[float, float]) -> Figure:
 
         figure = pyplot.figure()
     figure.set_size_inches(size)
+    figure.set_gid(_OURS)
     figure.set_layout_engine("constrained")
     return figure
 
@@ -114,11 +124,12 @@ def _styled(ax: Axes) -> Axes:
 
 @cache
 def _letters(path: str) -> frozenset[int]:
-    return frozenset(FT2Font(path).get_charmap())
+    # Matplotlib's list of fonts outlives those that are uninstalled.
+    return frozenset(FT2Font(path).get_charmap() if Path(path).exists() else ())
 
 
 @cache
 def _family_with(letter: int) -> str | None:
     # Matplotlib's own Last Resort font has a placeholder for every letter.
     fonts = (font for font in fontManager.ttflist if "Last Resort" not in font.name)
-    return next((font.name for font in fonts if FT2Font(font.fname).get_char_index(letter)), None)
+    return next((font.name for font in fonts if letter in _letters(font.fname)), None)

@@ -55,12 +55,10 @@ class Groups:
 
 
 def is_quantity(column: pd.Series) -> bool:
-    """Whether a column calls for a colour scale. Codes and two-valued columns are groups."""
-    return (
-        kind_of(column, numeric=True) == NUMBER
-        and kind_of(column) != CATEGORY
-        and column.nunique() > 2
-    )
+    """Whether a column calls for a colour scale. Codes and a few recurring values are groups."""
+    if kind_of(column, numeric=True) != NUMBER or kind_of(column) == CATEGORY:
+        return False
+    return column.nunique() > max(2, min(len(column) // 3, 8))
 
 
 def numbers_of(column: pd.Series) -> np.ndarray:

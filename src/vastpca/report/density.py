@@ -11,10 +11,15 @@ _CELLS, _COARSE_CELLS = 250, 50
 _LONELY = 3  # With no more points than this in a coarse cell, each is drawn as a dot.
 
 
-def draw_density(ax: Axes, points: np.ndarray, rgba: np.ndarray) -> None:
-    """Opacity follows the logarithm of a cell's count; its colour is that of a random member.
+def chance() -> np.random.Generator:
+    """The same draws every time. Under a common seed they could echo a user's simulated data."""
+    return np.random.default_rng(0x5CA77E2)
 
-    A blend of the members' colours would be one that the legend does not have.
+
+def draw_density(ax: Axes, points: np.ndarray, rgba: np.ndarray) -> None:
+    """Opacity follows the logarithm of a cell's count; its colour is that of its last point.
+
+    A blend of their colours would be one that the legend does not have.
     """
     low, high = points.min(axis=0), points.max(axis=0)
     span = np.where(high > low, high - low, 1)
@@ -25,11 +30,10 @@ def draw_density(ax: Axes, points: np.ndarray, rgba: np.ndarray) -> None:
 
     cell = cell_of_each(_CELLS)
     counts = np.bincount(cell, minlength=_CELLS**2)
-    order = np.random.default_rng(0).permutation(len(points))
-    member = np.zeros(_CELLS**2, int)
-    member[cell[order]] = order
-    pixels = rgba[member]
-    pixels[:, 3] = (counts > 0) * (0.05 + 0.95 * (np.log1p(counts) / np.log1p(counts.max())) ** 1.5)
+    last = np.zeros(_CELLS**2, int)
+    np.maximum.at(last, cell, np.arange(len(cell)))
+    pixels = rgba[last]
+    pixels[:, 3] = (counts > 0) * (0.1 + 0.9 * (np.log1p(counts) / np.log1p(counts.max())) ** 1.5)
 
     (left, bottom), (right, top) = low, low + span
     image = ax.imshow(
@@ -45,7 +49,8 @@ def draw_density(ax: Axes, points: np.ndarray, rgba: np.ndarray) -> None:
 
     coarse = cell_of_each(_COARSE_CELLS)
     lonely = np.bincount(coarse)[coarse] <= _LONELY
-    ax.scatter(*points[lonely].T, s=3, c=rgba[lonely], linewidths=0, rasterized=True)
+    x, y = points[lonely].T
+    ax.scatter(x, y, s=3, c=rgba[lonely], linewidths=0, rasterized=True)
 
 
 def thinned(oddness: np.ndarray, limit: int) -> np.ndarray:
@@ -54,7 +59,7 @@ def thinned(oddness: np.ndarray, limit: int) -> np.ndarray:
         return np.arange(len(oddness))
     ranked = np.argpartition(-oddness, limit // 5)
     oddest, others = ranked[: limit // 5], ranked[limit // 5 :]
-    drawn = np.random.default_rng(0).choice(others, limit - len(oddest), replace=False)
+    drawn = chance().choice(others, limit - len(oddest), replace=False)
     return np.sort(np.concatenate([oddest, drawn]))
 
 

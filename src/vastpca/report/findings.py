@@ -64,13 +64,18 @@ def _sheet(record: Record, associations: pd.DataFrame) -> list[str]:
             sentences.append(f"{component} follows {listing(named, _MOST_NAMED)}.")
 
     followed = record.sheet[links.variable.unique()[:10]]
-    pairs = confounding(Record(record.arrays, record.attrs, followed)).query("confounded != 'no'")
-    return sentences + [
-        f"{_quoted(pair.variable)} and {_quoted(pair.other)} are {pair.confounded} confounded, so "
-        f"their effects {'cannot be told' if pair.confounded == 'fully' else 'are hard to tell'} "
-        "apart."
-        for pair in pairs.head(_MOST_NAMED).itertuples()
-    ]
+    pairs = confounding(Record(record.arrays, record.attrs, followed))
+    for degree, consequence in (("fully", "cannot be told"), ("partly", "are hard to tell")):
+        named = [
+            f"{_quoted(pair.variable)} with {_quoted(pair.other)}"
+            for pair in pairs[pairs.confounded == degree].itertuples()
+        ]
+        if named:
+            sentences.append(
+                f"{degree.capitalize()} confounded, so that their effects {consequence} apart: "
+                f"{listing(named, _MOST_NAMED)}."
+            )
+    return sentences
 
 
 def _outliers(record: Record, outliers: pd.DataFrame) -> list[str]:

@@ -17,10 +17,10 @@ from vastpca.report.wording import literal
 MOST_LABELS = 100
 
 # The places tried, nearest first: 16 directions at each of these distances, in points.
-_REACHES = np.repeat([4, 9, 15, 23, 33, 45, 60, 80], 16)
+_REACHES = np.repeat([4.5, 9, 15, 23, 33, 45, 60, 80], 16)
 _ANGLES = np.tile(np.arange(16) * np.pi / 8, 8)
 _HEADINGS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
-_COST_OF_COVERING = 12  # Hiding a point is as bad as moving this many points further away.
+_COST_OF_COVERING = 25  # Hiding or crossing something is as bad as lying this much further off.
 _MOST_OBSTACLES = 2000
 
 
@@ -44,7 +44,7 @@ def label_points(
         label = ax.annotate(
             literal(name, 24), tuple(point), (0, 0), textcoords="offset points", **style
         )
-        label.set_bbox({"facecolor": "white", "alpha": 0.6, "linewidth": 0, "pad": 0.5})
+        label.set_bbox({"facecolor": "white", "alpha": 0.5, "linewidth": 0, "pad": 0.5})
         label.set_in_layout(False)
         placer.labels.append(label)
 
@@ -72,7 +72,7 @@ class _Placer(Artist):
         for label in self.labels:
             label.set_visible(True)
             anchor = self.ax.transData.transform(label.xy)
-            half = label.get_window_extent(renderer).size / 2 + 0.8 * point
+            half = np.divide(label.get_window_extent(renderer).size, 2) + 0.8 * point
             tips = anchor + _HEADINGS * _REACHES[:, None] * point
             centres = tips + half * np.clip(2 * _HEADINGS, -1, 1)
             boxes = np.stack([centres - half, centres + half], axis=1)
@@ -82,17 +82,20 @@ class _Placer(Artist):
             if not (free.any() and self.ax.bbox.contains(*anchor)):
                 label.set_visible(False)
                 continue
-            covered = _meet(boxes, obstacles - 2 * point, obstacles + 2 * point).sum(axis=1)
-            cost = _REACHES + _COST_OF_COVERING * np.sqrt(covered)
+            covered = _meet(boxes, obstacles - 3 * point, obstacles + 3 * point).sum(axis=1)
+            paths = np.linspace(anchor, tips, 8).reshape(-1, 1, 2).repeat(2, axis=1)
+            crossed = _meet(paths, taken[:, 0], taken[:, 1]).reshape(8, len(tips), -1).any(axis=0)
+            cost = _REACHES + _COST_OF_COVERING * np.sqrt(covered + crossed.sum(axis=1))
             best = np.argmin(np.where(free, cost, np.inf))
             label.xyann = tuple((centres[best] - anchor) / point)
             taken = np.concatenate([taken, boxes[best][None]])
             if _REACHES[best] > _REACHES[0]:
-                leaders.append([anchor, tips[best]])
+                leaders.append([anchor + 3 * point * _HEADINGS[best], tips[best]])
+                obstacles = np.vstack([obstacles, (anchor + tips[best]) / 2])
 
         left_out = len(self.labels) - len(taken)
         self.omitted.set_text(f"no room for {left_out} of the labels" if left_out else "")
-        lines = LineCollection(leaders, colors="#888888", linewidths=0.4)
+        lines = LineCollection(leaders, colors="#666666", linewidths=0.45)
         lines.set(figure=self.ax.figure, transform=IdentityTransform())
         lines.draw(renderer)
 

@@ -46,7 +46,7 @@ def accuracy(record: Record) -> str:
     return (
         f"The {attrs['solver']} solver found {counted(record.n_components, 'component')} in "
         f"{counted(attrs['passes'], 'pass', 'passes')} over the data, in {attrs['precision']}, "
-        f"taking {attrs['seconds']:,.1f} s. Each eigenvalue was asked for to within "
-        f"{attrs['options']['tol']:g} of itself. The largest residual of a component, relative to "
+        f"taking {attrs['seconds']:,.1f} s. The tolerance on each eigenvalue's relative error "
+        f"was {attrs['options']['tol']:g}. The largest residual of a component, relative to "
         f"its singular value, is {record.vector('residual').max():.1e}."
     )

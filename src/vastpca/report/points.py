@@ -24,7 +24,7 @@ from vastpca.report.colors import (
     is_quantity,
     numbers_of,
 )
-from vastpca.report.density import MOST_POINTS, draw_density
+from vastpca.report.density import MOST_POINTS, chance, draw_density
 from vastpca.report.legend import Section, color_bar, draw_legend
 from vastpca.report.wording import point_noun
 from vastpca.results.record import Record
@@ -37,18 +37,16 @@ _RADIUS_OF_95_PERCENT = np.sqrt(-2 * np.log(0.05))
 class Points:
     """How each sample looks, in every panel of one figure."""
 
-    def __init__(
-        self, record: Record, color: Column = None, shape: Column = None, plain: str = BLUE
-    ) -> None:
+    def __init__(self, record: Record, color: Column = None, shape: Column = None) -> None:
         self._n, self._noun = record.n_samples, point_noun(record)
         self.groups: Groups | None = None
         self._scale: tuple[ScalarMappable, str] | None = None
         self._color_key: list[Section] = []
         self._shape_key: list[Section] = []
-        self._drawn_as_density = False
+        self._remarks: list[str] = []
         self._markers = np.zeros(self._n, int)
         self._behind = np.zeros(self._n, bool)
-        self.rgba = np.broadcast_to(to_rgba_array(plain), (self._n, 4))
+        self._rgba = np.broadcast_to(to_rgba_array(BLUE), (self._n, 4))
 
         shapes = None if shape is None else column_of(record, shape)
         if color is not None:
@@ -60,20 +58,24 @@ class Points:
         if shapes is not None:
             self._shape_by_group(shapes)
 
-    def draw(self, ax: Any, points: np.ndarray, rows: Any = slice(None), size: float = 30) -> None:
+    def draw(self, ax: Any, points: np.ndarray, rows: Any = slice(None), size: float = 38) -> None:
         """Draw the `rows` of `points`, which has two or three columns and a row for each sample."""
-        points, rgba = points[rows], self.rgba[rows]
+        # Shuffled, so that the last group in the file does not bury the others.
+        order = chance().permutation(np.arange(self._n)[rows])
+        order = order[np.argsort(~self._behind[order], kind="stable")]
+        points, rgba, markers = points[order], self._rgba[order], self._markers[order]
         if len(points) > MOST_POINTS:
-            self._drawn_as_density = True
+            self._remarks.append(
+                f"Density of {self._n:,} {self._noun}s: darker is denser, on a log scale."
+            )
+            if self._shape_key:
+                self._remarks.append("A density has no shapes.")
+                self._shape_key = []
             draw_density(ax, points, rgba)
             return
-        # Shuffled, so that the last group in the file does not bury the others.
-        order = np.random.default_rng(0).permutation(len(points))
-        order = order[np.argsort(~self._behind[rows][order], kind="stable")]
-        markers = self._markers[rows][order]
         crowded = len(points) > _MOST_VECTOR_POINTS
         for marker in np.unique(markers):
-            at = order[markers == marker]
+            at = markers == marker
             ax.scatter(
                 *points[at].T,
                 c=rgba[at],
@@ -84,6 +86,7 @@ class Points:
                 linewidths=0 if crowded else 0.3,
                 rasterized=crowded,
                 zorder=2,
+                **({"depthshade": False} if ax.name == "3d" else {}),
             )
 
     def draw_ellipses(self, ax: Axes, points: np.ndarray) -> None:
@@ -99,6 +102,7 @@ class Points:
                 rim = members.mean(axis=0) + circle * np.sqrt(variances.clip(0)) @ directions.T
                 ax.add_patch(Polygon(rim, fc=(color, 0.07), ec=color, linewidth=0.9, zorder=1.5))
         ax.autoscale_view()
+        self._remarks.append("Ellipses hold 95% of a normal distribution fitted to each group.")
 
     def explain(
         self,
@@ -108,13 +112,9 @@ class Points:
         more: Iterable[Section] = (),
     ) -> None:
         """Put the legend and the colour scale beside `ax`, once the points are drawn."""
-        shape_key = self._shape_key
-        if self._drawn_as_density:
-            sentence = f"Density of {self._n:,} {self._noun}s: darker is denser, on a log scale."
-            if shape_key:
-                shape_key, sentence = [], f"{sentence} Shapes are not shown."
-            remark(ax if grid is None else grid[0, 0], sentence, 76 if grid is None else 36)
-        draw_legend(ax, [*(self._color_key if colors else []), *shape_key, *more])
+        for sentence in dict.fromkeys(self._remarks):
+            remark(ax if grid is None else grid[0, 0], sentence, 66)
+        draw_legend(ax, [*(self._color_key if colors else []), *self._shape_key, *more])
         if self._scale:
             color_bar(ax, *self._scale)
 
@@ -123,7 +123,7 @@ class Points:
         colormap = colormaps[SEQUENTIAL].with_extremes(bad=UNKNOWN)
         scale = ScalarMappable(Normalize(np.nanmin(values), np.nanmax(values)), colormap)
         self._scale, self._behind = (scale, column.name), np.isnan(values)
-        self.rgba = scale.to_rgba(values)
+        self._rgba = scale.to_rgba(values)
         if self._behind.any():
             self._color_key = [(column.name, [(_dot(UNKNOWN, 0), "unknown")])]
 
@@ -133,7 +133,10 @@ class Points:
         self.groups = groups = Groups.of(column, rounds * len(PALETTE))
         codes = np.arange(len(groups.names))
         markers = np.where(codes < groups.named, codes // len(PALETTE), 0)
-        self.rgba, self._markers = to_rgba_array(groups.colors)[groups.codes], markers[groups.codes]
+        self._rgba, self._markers = (
+            to_rgba_array(groups.colors)[groups.codes],
+            markers[groups.codes],
+        )
         self._behind = groups.codes >= groups.named
         dots = map(_dot, groups.colors, markers)
         self._color_key = [(column.name, list(zip(dots, groups.names, strict=True)))]

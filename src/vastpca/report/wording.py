@@ -14,7 +14,7 @@ def short(label: object, limit: int = 32) -> str:
     """A label on one line. A long one loses its middle, since ids tend to differ at their ends."""
     text = str(label)
     if len(text) > limit:
-        text = f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
+        text = f"{text[: limit // 2]}…{text[-((limit - 1) // 2) :]}"
     return "".join(" " if unicodedata.category(c) in _UNPRINTABLE else c for c in text)
 
 

@@ -8,9 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from vastpca.analysis.correlations import squared_cosines
-from vastpca.analysis.lookup import Components
+from vastpca.analysis.lookup import Components, label_index
 from vastpca.analysis.statistics import reciprocal
-from vastpca.analysis.summary import counted
 from vastpca.errors import InputError, OptionError
 from vastpca.report.canvas import INK, Target, panels, remark
 from vastpca.report.choices import (
@@ -20,7 +19,6 @@ from vastpca.report.choices import (
     chosen_features,
     column_of,
     columns_of,
-    positions,
 )
 from vastpca.report.colors import VERMILION, numbers_of
 from vastpca.report.kinds.scores import label_samples
@@ -52,18 +50,18 @@ def features(
     heights, caveats = _values(record, shown, values)
     points, scores = Points(record, color, shape), columns_of(record, "scores", chosen)
 
-    size = 2.8 * len(chosen) + 0.8 + 1.3 * (color is not None), 2.4 * len(shown) + 0.6
+    size = 2.8 * len(chosen) + 0.6, 2.4 * len(shown) + 0.6
     grid, beside = panels(ax, (len(shown), len(chosen)), size)
     for (row, column), axes in np.ndenumerate(grid):
-        points.draw(axes, np.column_stack([scores[:, column], heights[:, row]]), size=20)
+        points.draw(axes, np.column_stack([scores[:, column], heights[:, row]]), size=26)
         axes.locator_params(nbins=5)
         axes.tick_params(labelleft=column == 0, labelbottom=row == len(shown) - 1)
     for axes, index in zip(grid[-1], chosen, strict=True):
         axes.set_xlabel(component_title(record, index))
     for axes, at, caveat in zip(grid[:, 0], shown, caveats, strict=True):
-        axes.set_ylabel(_title(record, at))
+        axes.set_ylabel(_name(record, at))
         if caveat:
-            remark(axes, caveat, 42)
+            remark(axes, caveat, 44 * len(chosen))
     points.explain(beside, grid)
     return grid
 
@@ -85,7 +83,7 @@ def geometry(
     if len(shown) != 2:
         raise OptionError(f"This figure takes two different --features, and has {len(shown)}.")
     places, caveats = _values(record, shown, values)
-    titles = [_title(record, at) for at in shown]
+    titles = [_name(record, at) for at in shown]
     if record.attrs["options"]["scale"]:
         places = places / record.vector("scale").to_numpy()[shown]
         titles = [f"{title} / its standard deviation" for title in titles]
@@ -94,7 +92,7 @@ def geometry(
     names = [f"PC{number} ({percent(share)})" for number, share in enumerate(shares, start=1)]
 
     points = Points(record, color)
-    grid, beside = panels(ax, (1, 2), (10, 4.5))
+    grid, beside = panels(ax, (1, 2), (8.6, 4.5))
     views = (places, centre, directions), (rotated, np.zeros(2), np.eye(2))
     for axes, (view, origin, basis) in zip(grid[0], views, strict=True):
         points.draw(axes, view)
@@ -104,9 +102,8 @@ def geometry(
     original.set(xlabel=titles[0], ylabel=titles[1])
     turned.set(xlabel=names[0], ylabel=names[1])
     remark(original, "The two features, and the axes of their own PCA.", 56)
-    for at, caveat in zip(shown, caveats, strict=True):
-        if caveat:
-            remark(original, f"{_title(record, at)}: {caveat}", 56)
+    for caveat in filter(None, caveats):
+        remark(original, caveat, 60)
     remark(turned, "The same points, centred and turned until PC1 is level.", 56)
     points.explain(beside, grid, more=[("", key)])
     return grid[0]
@@ -125,15 +122,20 @@ def _values(
         record.vector(name).to_numpy()[shown] for name in ("scale", "mean", "feature_variance")
     )
     held = np.where(variance > 0, squared_cosines(record).iloc[shown].sum(axis=1), 1)
-    source = f"Reconstructed from {counted(record.n_components, 'component')}"
-    caveats = [f"{source}: {percent(share)} of its variance." for share in held]
+    caveats = [
+        f"{_name(record, at)} is reconstructed, with {percent(share)} of its variance."
+        for at, share in zip(shown, held, strict=True)
+    ]
     return fitted * scale + mean, np.where(held < _EXACT, caveats, "").tolist()
 
 
 def _given_values(record: Record, shown: list[int], given: pd.DataFrame) -> np.ndarray:
     if not isinstance(given, pd.DataFrame):
         raise OptionError("values= must be a DataFrame of samples x features.")
-    columns = given.iloc[:, positions(given.columns, record.features[shown], "column in values=")]
+    found = [
+        label_index(given.columns, name, "column in values=") for name in record.features[shown]
+    ]
+    columns = given.iloc[:, found]
     aligned = [pd.to_numeric(column_of(record, column), "coerce") for _, column in columns.items()]
     table = np.column_stack([numbers_of(column) for column in aligned])
     if np.isnan(table).any():
@@ -145,7 +147,7 @@ def _given_values(record: Record, shown: list[int], given: pd.DataFrame) -> np.n
     return table
 
 
-def _title(record: Record, feature: int) -> str:
+def _name(record: Record, feature: int) -> str:
     name = record.features[feature]
     return literal(name if isinstance(name, str) else f"Feature {name}", 24)
 

@@ -40,12 +40,12 @@ def associations(record: Record, components: Components = None, *, ax: Target = 
     kept = r2.index.isin(r2.max(axis=1).fillna(0).nlargest(_MOST_VARIABLES).index)
     r2, q = r2[kept], q[kept]
 
-    axes = panel(ax, (3 + 0.56 * max(len(chosen), 4), 1.7 + 0.4 * len(r2)))
+    axes = panel(ax, (2.2 + 0.56 * max(len(chosen), 4), 1.7 + 0.4 * len(r2)))
     image = axes.imshow(r2, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
     for (row, column), share in np.ndenumerate(r2.to_numpy()):
         if np.isfinite(share):
             text = f"{share:.2f}{'*' if q.iat[row, column] < 0.05 else ''}"
-            ink = "white" if share > 0.6 else INK
+            ink = "white" if share > 0.55 else INK
             axes.text(column, row, text, ha="center", va="center", fontsize=8, color=ink)
     titles = [component_title(record, index).replace(" ", "\n") for index in chosen]
     numeric = set(table.variable[table.treated_as == NUMBER])
@@ -92,7 +92,7 @@ def _heat_map(table: pd.DataFrame, column: pd.Series | None, ax: Target) -> Axes
     runs = np.arange(n) * min(n, _MOST_COLUMNS) // n
     cells = table.iloc[order].groupby(runs).mean().to_numpy().T
 
-    axes = panel(ax, (8.5, 1.9 + 0.28 * max(k, 3) + 0.6 * (n <= _MOST_NAMES)))
+    axes = panel(ax, (7.2, 1.9 + 0.28 * max(k, 3) + 0.8 * (n <= _MOST_NAMES)))
     limit = np.abs(cells).max() or 1
     style: Any = {"aspect": "auto", "interpolation": "nearest"}
     extent = (0, n, k - 0.5, -0.5)
@@ -106,12 +106,12 @@ def _heat_map(table: pd.DataFrame, column: pd.Series | None, ax: Target) -> Axes
     sorted_by = "" if column is None else f", sorted by {literal(column.name)}"
     axes.set_xlabel(f"{n:,} samples{sorted_by}")
     if n > _MOST_COLUMNS:
-        remark(axes, f"Each stripe is the mean of about {n / _MOST_COLUMNS:,.3g} samples.")
+        remark(axes, f"Each stripe is the mean of about {round(n / _MOST_COLUMNS, 1):,g} samples.")
     if groups:
         edges = np.cumsum([0, *np.bincount(groups.codes)])
         spans = list(zip(edges[:-1], np.diff(edges), strict=True))
         axes.broken_barh(spans, (-1.1, 0.45), facecolors=groups.colors)
-        axes.vlines(edges[1:-1], -1.1, k - 0.5, color="white", linewidth=1.5)
+        axes.vlines(edges[1:-1], -1.1, k - 0.5, color="white", linewidth=min(1.5, 400 / n))
         axes.set(xlim=(0, n), ylim=(k - 0.5, -1.1))
         swatches = [Patch(color=color) for color in groups.colors]
         draw_legend(axes, [(groups.title, list(zip(swatches, groups.names, strict=True)))])
@@ -137,7 +137,7 @@ def _curves(table: pd.DataFrame, column: pd.Series, ax: Target) -> Axes:
     bins = pd.cut(times, _MOST_TIMES, labels=False) if binned else times
     means, centres = table.groupby(bins).mean(), pd.Series(times).groupby(bins).mean()
 
-    axes = panel(ax, (7, 4))
+    axes = panel(ax, (5.6, 3.8))
     entries = []
     for at, (name, color) in enumerate(zip(table.columns, PALETTE, strict=False)):
         marker = "o^sD"[at % 4] if len(means) <= 40 else None
@@ -151,6 +151,8 @@ def _curves(table: pd.DataFrame, column: pd.Series, ax: Target) -> Axes:
         names = [literal(name, 20) for name in steps.names[: steps.named]]
         size = min(9, 330 / len(names))
         axes.set_xticks(range(len(names)), names, rotation=45, ha="right", fontsize=size)
+    elif (times % 1 == 0).all():
+        axes.locator_params("x", integer=True)
     axes.axhline(0, color=FAINT, linewidth=0.6, zorder=0)
     axes.set(xlabel=literal(column.name), ylabel="Eigengene value")
     draw_legend(axes, [("", entries)])

@@ -19,7 +19,7 @@ from vastpca.report.choices import (
     columns_of,
 )
 from vastpca.report.colors import BLUE, VERMILION
-from vastpca.report.kinds.scores import jitter, label_samples
+from vastpca.report.kinds.scores import jitter, label_samples, scatter_size
 from vastpca.report.labels import label_points
 from vastpca.report.points import Points
 from vastpca.report.wording import component_title, literal
@@ -60,7 +60,7 @@ def circle(
     components: Components = None,
     *,
     features: Any = None,
-    top: int = 12,
+    top: int = 10,
     ax: Target = None,
 ) -> Axes:
     """Features' correlations with two components: those named, or the `top` strongest."""
@@ -68,7 +68,7 @@ def circle(
     shown = chosen_features(record, features, chosen, top)
     tips = feature_correlations(record).iloc[shown, chosen]
 
-    axes = panel(ax, (5.4, 5.4))
+    axes = panel(ax, (5.4, 5.4 if len(chosen) == 2 else 1.5 + 0.25 * len(shown)))
     _arrows(axes, tips)
     titles = [f"Correlation with {component_title(record, index)}" for index in chosen]
     _frame(axes, titles)
@@ -99,7 +99,7 @@ def biplot(
     weights = columns_of(record, "loadings", chosen)[shown]
     factor = _scale_factor(values, weights)
 
-    axes = panel(ax, (6.8, 5.2))
+    axes = panel(ax, scatter_size(labels))
     places = values if len(chosen) == 2 else np.column_stack([values, jitter(len(values)) + 1])
     points.draw(axes, places)
     _arrows(axes, pd.DataFrame(factor * weights, record.features[shown]))
@@ -127,6 +127,7 @@ def _frame(ax: Axes, titles: list[str]) -> None:
         ax.set_ylabel(titles[1])
     else:
         ax.set_yticks([])
+        ax.margins(y=0.15)
         ax.spines["left"].set_visible(False)
 
 
@@ -139,7 +140,9 @@ def _arrows(ax: Axes, vectors: pd.DataFrame) -> None:
         tips = np.column_stack([tips, tails[:, 1]])
     for tail, tip in zip(tails, tips, strict=True):
         style: Any = {"arrowstyle": "-|>", "mutation_scale": 9, "shrinkA": 0, "shrinkB": 0}
-        ax.add_artist(FancyArrowPatch(tail, tip, color=_ARROW, linewidth=0.9, zorder=3, **style))
+        ax.add_artist(
+            FancyArrowPatch(tuple(tail), tuple(tip), color=_ARROW, linewidth=0.9, zorder=3, **style)
+        )
     shafts = np.linspace(tails, tips, 25).reshape(-1, 2)
     ax.update_datalim(shafts)
     ax.autoscale_view()

@@ -11,7 +11,7 @@ from vastpca.analysis.statistics import reciprocal
 from vastpca.errors import OptionError
 from vastpca.report.canvas import INK, Target, origin_lines, panel, panels, remark
 from vastpca.report.choices import Column, chosen_components, columns_of, positions
-from vastpca.report.density import MOST_POINTS, thinned
+from vastpca.report.density import MOST_POINTS, chance, thinned
 from vastpca.report.labels import MOST_LABELS, label_points
 from vastpca.report.points import Points
 from vastpca.report.wording import component_title, literal, point_noun
@@ -38,19 +38,18 @@ def scores(
     if len(chosen) == 3:
         if ellipses or labels is not False:
             raise OptionError("The 3-D view has no ellipses or labels. Name two --components.")
-        return _perspective(record, panel(ax, (6.8, 5.2), solid=True), points, values, titles)
+        return _perspective(record, panel(ax, (5.8, 5.2), solid=True), points, values, titles)
 
     if len(chosen) == 1:
         strips = len(points.groups.names) if points.groups else 1
         axes = panel(ax, (6.4, min(2.2 + 0.4 * strips, 9)))
         places = _strips(axes, points, values[:, 0])
     else:
-        axes, places = panel(ax), values
+        axes, places = panel(ax, scatter_size(labels)), values
         points.draw(axes, places)
         axes.set_ylabel(titles[1])
         if ellipses:
             points.draw_ellipses(axes, places)
-            remark(axes, "Ellipses hold 95% of a normal distribution fitted to each group.")
     axes.set_xlabel(titles[0])
     origin_lines(axes, horizontal=len(chosen) == 2)
     label_samples(record, axes, places, labels, _oddness(values))
@@ -74,13 +73,13 @@ def pairs(
     points, values = Points(record, color, shape), columns_of(record, "scores", chosen)
     side = len(chosen) - 1
     inches = max(2.1 * side + 0.5, 4.8)
-    grid, beside = panels(ax, (side, side), (inches + 1.3 * (color is not None), inches))
+    grid, beside = panels(ax, (side, side), (inches, inches))
     for (row, column), axes in np.ndenumerate(grid):
         if column > row:
             axes.set_axis_off()
             continue
         places = values[:, [column, row + 1]]
-        points.draw(axes, places, size=18)
+        points.draw(axes, places, size=24)
         if ellipses:
             points.draw_ellipses(axes, places)
         origin_lines(axes)
@@ -113,8 +112,12 @@ def label_samples(
     label_points(ax, places[rows], record.samples[rows], obstacles=places)
 
 
+def scatter_size(labels: Any) -> tuple[float, float]:
+    return (7.6, 6.2) if labels is True else (5.6, 4.6)
+
+
 def jitter(n: int) -> np.ndarray:
-    return np.random.default_rng(0).uniform(-0.28, 0.28, n)
+    return chance().uniform(-0.28, 0.28, n)
 
 
 def _oddness(values: np.ndarray) -> np.ndarray:
@@ -126,7 +129,7 @@ def _strips(ax: Axes, points: Points, values: np.ndarray) -> np.ndarray:
     codes = points.groups.codes if points.groups else np.zeros(len(values), int)
     places = np.column_stack([values, codes + jitter(len(values))])
     points.draw(ax, places)
-    if names:
+    if points.groups:
         strips = np.arange(len(names))
         medians = [np.median(values[codes == code]) for code in strips]
         ax.vlines(medians, strips - 0.38, strips + 0.38, color=INK, linewidth=1.4, zorder=3)

@@ -19,12 +19,13 @@ def scree(record: Record, *, fraction: float = 0.9, ax: Target = None) -> Axes:
     names = {"fraction": f"{100 * fraction:g}% of variance", "gavish-donoho": "Gavish-Donoho"}
     numbers = np.arange(1, record.n_components + 1)
 
-    axes = panel(ax, (7, 4))
-    bars = axes.bar(numbers, shares.ratio, color=BLUE, width=0.8 if len(numbers) < 100 else 1)
+    axes = panel(ax, (5.4, 3.8))
+    crowded = len(numbers) > 100
+    bars = axes.bar(numbers, shares.ratio, 1 if crowded else 0.8, color=BLUE, rasterized=crowded)
     dots = 3.5 if len(numbers) <= 60 else 0
     (total,) = axes.plot(numbers, shares.cumulative_ratio, "o-", color=INK, ms=dots, linewidth=1)
     if len(numbers) <= 10:
-        axes.bar_label(bars, fmt="%.1f", fontsize=8, padding=5, color=BLUE)
+        axes.bar_label(bars, fmt="%.1f", fontsize=8, padding=5, color=INK)
 
     cuts, undecided = [], []
     for at, rule in enumerate(rules.itertuples()):
@@ -32,17 +33,17 @@ def scree(record: Record, *, fraction: float = 0.9, ax: Target = None) -> Axes:
         if rules.n_components.isna()[at]:
             undecided.append(name)
             continue
-        # A little apart, so that rules which agree all stay visible.
-        place = rule.n_components + 0.5 + (at - 1) * 0.005 * (len(numbers) + 1)
-        line = axes.axvline(place, color=PALETTE[1 + at], linestyle=("--", ":", "-.")[at], lw=1.3)
+        # The lines end at different heights, so that rules which agree all stay visible.
+        line = axes.axvline(rule.n_components + 0.5, ymax=0.98 - 0.05 * at, linewidth=1)
+        line.set(color=PALETTE[1 + at], linestyle="--", marker="vDs"[at], markevery=[1])
         cuts.append((line, f"{name}: {rule.n_components}"))
     if undecided:
         remark(axes, f"More components are needed to mark: {', '.join(undecided)}.")
 
+    top = shares.cumulative_ratio.max() or 100
     axes.xaxis.set_major_locator(MaxNLocator(11, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     axes.set(xlabel="Component", ylabel="Variance explained (%)")
-    axes.set(xlim=(0.4, len(numbers) * 1.01 + 0.6), ylim=(0, None))
-    axes.set_ylim(top=axes.get_ylim()[1] * 1.04)
+    axes.set(xlim=(0.4, len(numbers) * 1.01 + 0.6), ylim=(0, 1.1 * top))
     curves = [(bars[0], "Each component"), (total, "Cumulative")]
     draw_legend(axes, [("Variance", curves), *([("Components to keep", cuts)] if cuts else [])])
     return axes

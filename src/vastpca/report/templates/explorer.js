@@ -8,8 +8,8 @@ const size = everyone.length > 1000 ? 4.5 : everyone.length > 200 ? 7 : 10;
 const SYMBOLS = ["circle", "triangle-up", "square"];
 const COLUMNS_ON_HOVER = 10;
 
-// Plotly reads tags and entities in every string that it draws.
-const plain = (text) => String(text).replace(/[&<>]/g, (mark) => `&#${mark.charCodeAt(0)};`);
+// Plotly reads tags, entities and formulas in every string that it draws.
+const plain = (text) => String(text).replace(/[&<>$]/g, (mark) => `&#${mark.charCodeAt(0)};`);
 
 function valueOf(column, row) {
   if (column.numbers) return column.numbers[row] ?? "unknown";
