@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from vastpca.formats.inputs import resolve_inputs
 from vastpca.formats.joining import joined
@@ -20,11 +21,17 @@ MOST_FILE_NOTES = 10
 
 
 def open_dataset(
-    data: Any, options: Options, scratch: Callable[[], str], memory: int, threads: int
+    data: Any,
+    options: Options,
+    scratch: Callable[[], str],
+    memory: int,
+    threads: int,
+    known: pd.Index | None = None,
 ) -> Dataset:
     """Open, orient and join the inputs, attach the sheet, and keep the samples asked for.
 
     `scratch` gives fresh file paths, and `memory` is the bytes that all the opening may use.
+    `known` are ids of features, which tell the orientation of an input that has them.
     """
     inputs = resolve_inputs(data, options)
     sheet = None
@@ -33,12 +40,14 @@ def open_dataset(
 
         sheet = read_sheet(options.sheet)
     opened = open_inputs(inputs, options, scratch, memory, threads)
-    members = oriented(inputs, opened, options.samples, sheet)
+    members = oriented(inputs, opened, options.samples, sheet, known)
     samples = sample_ids(members)
     features, sources, kept, join_notes = joined(members, options)
     table, sheet_notes = sample_sheet(members, samples, sheet)
     if len(members) > 1:
-        check_scales(members, on_threads(glance, sources, threads), options.log)
+        pairs = zip(members, sources, strict=True)
+        glances = on_threads(lambda pair: glance(*pair, options.log), pairs, threads)
+        check_scales(glances, options.log)
 
     origins = np.repeat(np.arange(len(members)), [source.shape[0] for source in sources])
     logs = [given.log or "" for given in inputs]

@@ -69,6 +69,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what was left out or did not match, for the user
     logs: np.ndarray | None = None  # per sample, its file's own log setting: a name, "none" or ""
     origins: np.ndarray | None = None  # per sample, its file's position among the parts
+    places: tuple[Any, Any] = (None, None)  # of both axes in the data as opened; None for all
 
     def take(self, samples: Any = None, features: Any = None) -> "Dataset":
         """The samples and features at these positions; None keeps a whole axis."""
@@ -81,7 +82,14 @@ class Dataset:
             sheet=self.sheet.iloc[rows],
             logs=None if self.logs is None else self.logs[rows],
             origins=None if self.origins is None else self.origins[rows],
+            places=(_within(self.places[0], samples), _within(self.places[1], features)),
         )
 
     def noting(self, note: str) -> "Dataset":
         return replace(self, notes=(*self.notes, note))
+
+
+def _within(places: Any, chosen: Any) -> Any:
+    if places is None or chosen is None:
+        return chosen if places is None else places
+    return places[chosen]

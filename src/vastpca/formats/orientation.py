@@ -47,7 +47,11 @@ class Member:
 
 
 def oriented(
-    inputs: Sequence[Input], opened: Sequence[Stored], flag: str | None, sheet: "Sheet | None"
+    inputs: Sequence[Input],
+    opened: Sequence[Stored],
+    flag: str | None,
+    sheet: "Sheet | None",
+    known: pd.Index | None = None,
 ) -> list[Member]:
     """Each input with its samples found, by the strongest evidence that it has."""
     members: dict[int, Member] = {}
@@ -64,6 +68,8 @@ def oriented(
             decide(_by_features([member.features for member in members.values()]))
 
     decide(lambda given, stored: _declared(given, stored, flag))
+    if known is not None:
+        decide(_by_features([known], "the result"))
     if sheet is not None:
         in_sheet = _Matches(sheet.matches)
         decide(lambda _, stored: _by_sheet(in_sheet, stored, in_sheet.mostly))
@@ -121,7 +127,7 @@ def _by_sheet(
 
 
 def _by_features(
-    features: list[pd.Index | None],
+    features: list[pd.Index | None], whose: str = "other files"
 ) -> Callable[[Input, Stored], Decision | None]:
     distinct = list({id(labels): labels for labels in features if labels is not None}.values())
     known = distinct[0].append(distinct[1:]).unique() if distinct else pd.Index([])
@@ -132,7 +138,7 @@ def _by_features(
             if matches.mostly(stored, axis) or matches.only(stored, axis):
                 found, length = matches(stored, axis)
                 labels = f"{found:,} of {length:,} {axis[:-1]} labels"
-                return _OTHER[axis], f"{labels} are features of other files"
+                return _OTHER[axis], f"{labels} are features of {whose}"
         return None
 
     return rule

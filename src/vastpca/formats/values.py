@@ -16,6 +16,7 @@ from vastpca.sources.views import select
 
 _GLANCE = (4, 1000)  # samples, and features in each of three places
 _LARGEST_LOG = 25  # log2 of any intensity or count is less
+_MOST_DECODED, _LEAST_VALUES = 16_000_000, 100  # for one glance at a whole dataset
 _BLOCK_CELLS = 500_000
 
 
@@ -32,26 +33,30 @@ class _Scale(NamedTuple):
         return self.high > (2 * logged.high if self.whole else max(100, 10 * logged.high))
 
 
-def glance(source: Source) -> np.ndarray:
-    """A few samples' values from the start, the middle and the end of the features."""
+class Glance(NamedTuple):
+    member: Member
+    stored: _Scale
+    logged: _Scale  # after the log that the job will apply, if any
+
+
+def glance(member: Member, source: Source, log: str | None) -> Glance:
+    """The scale of a few samples' values from the start, the middle and the end of the features."""
     height, width = map(min, source.shape, _GLANCE)
     starts = np.linspace(0, source.shape[1] - width, 3).astype(int)
     window = select(source, np.arange(height), np.unique(starts[:, None] + np.arange(width)))
-    values = window.read(slice(0, height), slice(0, window.shape[1]), Buffers())
-    stored = values.ravel() if isinstance(values, np.ndarray) else values.data
-    return stored.astype(np.float32)
+    block = window.read(slice(0, height), slice(0, window.shape[1]), Buffers())
+    values = (block if isinstance(block, np.ndarray) else block.data).astype(np.float64)
+    return Glance(member, _scale(values), _scale(_logged(values, member.given.log or log)))
 
 
-def check_scales(members: Sequence[Member], glances: Sequence[np.ndarray], log: str | None) -> None:
+def check_scales(glances: Sequence[Glance], log: str | None) -> None:
     """Stop if some inputs are logged and others raw, unless their own settings deal with it."""
-    pairs = list(zip(members, glances, strict=True))
-    logged, raw = _divided([(m, _scale(values, m.given.log or log)) for m, values in pairs])
+    logged, raw = _divided([(each.member, each.logged) for each in glances])
     if raw := [(member, scale) for member, scale in raw if not member.given.log]:
         raise _mixed(logged, raw, "A PCA of them would mostly show that.")
-    if log:
-        logged, raw = _divided([(member, _scale(values, None)) for member, values in pairs])
-        if logged := [(member, scale) for member, scale in logged if not member.given.log]:
-            raise _mixed(logged, raw, f"--log {log} would log the logged ones a second time.")
+    logged, raw = _divided([(each.member, each.stored) for each in glances])
+    if log and (logged := [(member, scale) for member, scale in logged if not member.given.log]):
+        raise _mixed(logged, raw, f"--log {log} would log the logged ones a second time.")
 
 
 _Scales = list[tuple[Member, _Scale]]
@@ -65,8 +70,7 @@ def _divided(scales: _Scales) -> tuple[_Scales, _Scales]:
     return (logged, raw) if raw else ([], [])
 
 
-def _scale(values: np.ndarray, log: str | None) -> _Scale:
-    values = _logged(values, log)
+def _scale(values: np.ndarray) -> _Scale:
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     if not len(sizes):
         return _Scale(0.0, whole=True)

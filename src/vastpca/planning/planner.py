@@ -57,9 +57,12 @@ def plan_fit(source: Source, demand: Demand, resources: Resources) -> Plan:
     return best
 
 
-def plan_survey(source: Source, resources: Resources) -> Plan:
-    """For a pass that only measures samples or features, along whichever axis reads best."""
-    methods = [Method(source, SURVEY, FLOAT64, samples_long) for samples_long in (True, False)]
+def plan_survey(source: Source, resources: Resources, width: int = 0, stored: bool = True) -> Plan:
+    """For a pass that only measures, or multiplies by `width` vectors, along the better axis."""
+    methods = [
+        Method(source, SURVEY, FLOAT64, samples_long, width, stored=stored)
+        for samples_long in (True, False)
+    ]
     return min(_plans(methods, False, resources), key=lambda plan: plan.seconds)
 
 

@@ -23,6 +23,18 @@ DIMENSIONS = {
     "feature": ("feature",),
     "component": ("component",),
 }
+# What only some fits need, to repeat their preprocessing on other data.
+OPTIONAL_DIMENSIONS = {
+    "sample_mean": ("sample",),
+    "factor": ("feature",),
+    "input_feature": ("input_feature",),
+    "input_kept": ("input_feature",),
+    "input_total": ("input_feature",),
+    "gap_mean": ("feature",),
+    "gap_scale": ("feature",),
+    "gap_loadings": ("feature", "gap_component"),
+}
+ALL_DIMENSIONS = DIMENSIONS | OPTIONAL_DIMENSIONS
 
 
 class Record:
@@ -59,15 +71,15 @@ class Record:
 
     @cached_property
     def samples(self) -> pd.Index:
-        return self._labels("sample")
+        return self.labels("sample")
 
     @cached_property
     def features(self) -> pd.Index:
-        return self._labels("feature")
+        return self.labels("feature")
 
     @cached_property
     def components(self) -> pd.Index:
-        return self._labels("component")
+        return self.labels("component")
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -91,7 +103,7 @@ class Record:
         """One component of `scores` or `loadings`, counted from 0, without reading the others."""
         return np.asarray(self.arrays[name][:, component])
 
-    def _labels(self, dimension: str) -> pd.Index:
+    def labels(self, dimension: str) -> pd.Index:
         labels = self.arrays[dimension]
         if not isinstance(labels, pd.Index):
             labels = labels[:]

@@ -14,7 +14,7 @@ from vastpca.errors import InputError, OutputError, listing
 from vastpca.results import marks
 from vastpca.results.labels import StoredLabels
 from vastpca.results.places import REMEDY, Place, read_errors, write_errors
-from vastpca.results.record import DIMENSIONS, Record
+from vastpca.results.record import ALL_DIMENSIONS, Record
 from vastpca.results.shards import StoredArray
 from vastpca.results.staging import Staging
 from vastpca.sources.locations import zarr_store
@@ -27,16 +27,16 @@ T = TypeVar("T")
 def create_array(
     staging: Staging, name: str, shape: tuple[int, ...], dtype: DTypeLike, chunk_rows: int
 ) -> StoredArray:
-    """An array for tasks to fill. A name outside `DIMENSIONS` is not published.
+    """An array for tasks to fill. A name outside `ALL_DIMENSIONS` is not published.
 
     An earlier array of that name is replaced, unless its layout is the same: a resumed run
     finds what its finished passes wrote.
     """
-    place = (staging.store if name in DIMENSIONS else staging.work) / name
+    place = (staging.store if name in ALL_DIMENSIONS else staging.work) / name
     shape = tuple(map(int, shape))
     chunk_rows = max(1, min(int(chunk_rows), shape[0]))
     array = StoredArray(place, shape, np.dtype(dtype), chunk_rows, staging.output)
-    array.create(DIMENSIONS.get(name))
+    array.create(ALL_DIMENSIONS.get(name))
     return array
 
 
@@ -49,7 +49,7 @@ def write_record(
         for name, values in arrays.items():
             if not isinstance(values, StoredArray):
                 _write_array(staging, name, values)
-        for name in DIMENSIONS:
+        for name in ALL_DIMENSIONS:
             metadata = (store / name / marks.ROOT).read_json()
             from_tasks = isinstance(arrays.get(name), StoredArray | None)
             if metadata and from_tasks:
@@ -74,7 +74,7 @@ def open_record(location: str | os.PathLike, run: str | None = None) -> Record:
     attrs = {key: value for key, value in root["attributes"].items() if key != "vastpca"}
     nodes = root["consolidated_metadata"]["metadata"]
     arrays = {}
-    for name in (name for name in DIMENSIONS if name in nodes):
+    for name in (name for name in ALL_DIMENSIONS if name in nodes):
         kind = StoredLabels if nodes[name]["data_type"] == "string" else StoredArray
         arrays[name] = _Guarded(kind.described(store / name, nodes[name], store), version)
     sheet = partial(version.read, partial(_read_sheet, store)) if "sheet" in nodes else None
@@ -132,7 +132,7 @@ def _check_result(store: Place, root: dict[str, Any]) -> None:
             f"{store} has format {version}, and this vastpca reads up to {FORMAT_VERSION}. "
             "Upgrade vastpca."
         )
-    if version is None or "scores" not in mark.get("members", ()):
+    if version is None or "loadings" not in mark.get("members", ()):
         raise InputError(
             f"{store} is not a finished vastpca result. Give the --output of `vastpca fit`."
         )

@@ -7,30 +7,35 @@ import numpy as np
 
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.tiles import row_totals
+from vastpca.streaming.checkpoints import Arrays
 from vastpca.streaming.reader import Reader, refuse_cell
 from vastpca.streaming.shelf import Shelf
 
 
 @dataclass(frozen=True)
-class SampleTotals:
+class Totals:
+    """Of each sample, with missing values taken from `fill`, and of each feature, without."""
+
     reader: Reader
     fill: np.ndarray
 
-    def __call__(self, span: slice, _: Shelf | None) -> np.ndarray:
+    def __call__(self, span: slice, _: Shelf | None) -> Arrays:
         buffers = Buffers()
         totals = (self._totals(rows, buffers) for rows in self.reader.layout.blocks(span))
         return reduce(self.merge, totals)
 
-    def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return _joined(first, second, streamed=self.reader.layout.samples_long)
+    def merge(self, first: Arrays, second: Arrays) -> Arrays:
+        by_sample = self.reader.layout.samples_long
+        return list(map(_joined, first, second, (by_sample, not by_sample)))
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _totals(self, rows: slice, buffers: Buffers) -> np.ndarray:
+    def _totals(self, rows: slice, buffers: Buffers) -> Arrays:
         source, rectangle = self.reader.source, self.reader.layout.rectangle(rows)
-        totals = row_totals(source.read(*rectangle, buffers), self.fill[rectangle[1]])
+        values = source.read(*rectangle, buffers)
+        totals = row_totals(values, self.fill[rectangle[1]])
         if not np.isfinite(totals).all():
             refuse_cell(source, rectangle, False, buffers)
-        return totals
+        return [totals, row_totals(values.T, np.zeros(len(totals)))]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.moments import Moments
 from vastpca.streaming.checkpoints import Arrays, Checkpoints
-from vastpca.streaming.margins import FeatureSquares, SampleTotals
+from vastpca.streaming.margins import FeatureSquares, Totals
 from vastpca.streaming.passes import FirstPassOverFeatures, FirstPassOverSamples, Pass, Survey
 from vastpca.streaming.profile import Profile
 from vastpca.streaming.projection import Projection, ProjectionPass, Sink
@@ -68,10 +68,10 @@ class StreamedMatrix:
         """Of the features as read."""
         return self._survey(None).moments
 
-    def sample_totals(self, fill: np.ndarray) -> np.ndarray:
-        """Of the samples as read, with missing values taken from `fill`."""
-        task = SampleTotals(self._reader, fill)
-        return self._saved_fold("sample totals", None, task, task.merge)
+    def totals(self, fill: np.ndarray) -> Arrays:
+        """Of the samples and of the features as read. See `Totals`."""
+        task, title = Totals(self._reader, fill), "sample totals"
+        return self._saved(title, None, lambda: self._fold(title, task, task.merge))
 
     def feature_squares(self) -> np.ndarray:
         """Each preprocessed feature's sum of squares. The profile must be known."""

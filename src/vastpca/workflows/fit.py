@@ -1,20 +1,25 @@
 """The main job: preprocess, solve, and put the result together."""
 
+import operator
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from vastpca.errors import InputError
+from vastpca.formats.values import value_scales
 from vastpca.results.publishing import Staging
 from vastpca.results.record import Record
 from vastpca.results.store import load_record, open_record, write_record
 from vastpca.streaming.checkpoints import Checkpoints
+from vastpca.workflows.gaps import learn
 from vastpca.workflows.job import Job
+from vastpca.workflows.matching import remembered
 from vastpca.workflows.preprocess import Preprocessor
 from vastpca.workflows.provenance import identity, provenance
-from vastpca.workflows.solve import solve
+from vastpca.workflows.solve import Solution, solve
 
 
 def fit(job: Job) -> Record:
@@ -36,7 +41,33 @@ def fit(job: Job) -> Record:
 def _fitted(job: Job, staging: Staging | None) -> Record:
     start = time.perf_counter()
     checkpoints = Checkpoints(job.runtime, staging, job.options.resume)
-    solution = solve(job, Preprocessor(job, checkpoints).prepare(), checkpoints, staging)
+    steps = Preprocessor(job, checkpoints)
+    solution = solve(job, steps.prepare(), checkpoints, staging)
+    record, dataset = _record(job, solution, staging), solution.prepared.dataset
+    missing, more = record.attrs["missing_values"], remembered(job, dataset, steps.normalization)
+    if missing and job.options.missing == "lowrank":
+        model, note = learn(job, dataset.source, record)
+        dataset = replace(dataset, source=model.fill(job, dataset.source)[0]).noting(note)
+        record = _record(job, solve(job, steps.ready(dataset), checkpoints, staging), staging)
+        more |= model.arrays()
+    attrs = record.attrs | {
+        "value_scales": _value_scales(job),
+        "missing_values": missing,
+        "passes": job.runtime.progress.passes,
+        "seconds": round(time.perf_counter() - start, 3),
+    }
+    return Record({**record.arrays, **more}, attrs, dataset.sheet)
+
+
+def _value_scales(job: Job) -> list[Any]:
+    """So that `project` can tell data on another scale."""
+    dataset = job.dataset
+    first_log = "" if dataset.logs is None else dataset.logs[0]
+    call = operator.call if dataset.source.in_memory else job.runtime.call
+    return call(value_scales, dataset.source, first_log, job.options.log)
+
+
+def _record(job: Job, solution: Solution, staging: Staging | None) -> Record:
     dataset, components = solution.prepared.dataset, solution.components
     scores, loadings = components.scores_and_loadings(job.runtime, staging)
 
@@ -60,14 +91,14 @@ def _fitted(job: Job, staging: Staging | None) -> Record:
         "feature": dataset.features,
         "component": pd.Index([f"PC{number + 1}" for number in range(len(variance))]),
     }
+    if standard.sample_mean is not None:
+        arrays["sample_mean"] = standard.sample_mean
     if missing := int(n * p - moments.observed.sum()):
         dataset = dataset.noting(f"Filled {missing:,} missing values with their feature's mean.")
     attrs = provenance(job) | {
         "total_variance": total,
         "solver": solution.plan.solver,
         "precision": solution.plan.method.dtype.name,
-        "passes": job.runtime.progress.passes,
-        "seconds": round(time.perf_counter() - start, 3),
         "missing_values": missing,
         "notes": list(dataset.notes),
     }

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -112,7 +112,9 @@ class Job:
 
 
 @contextmanager
-def open_job(data: Any, options: Options, client: Any = None) -> Iterator[Job]:
+def open_job(
+    data: Any, options: Options, client: Any = None, opener: Callable[..., Dataset] = open_dataset
+) -> Iterator[Job]:
     """Files are touched only through the runtime, because a cluster's client may not see them."""
     data, options = _located(data), _with_absolute_paths(options)
     with open_runtime(options, client) as runtime:
@@ -124,7 +126,7 @@ def open_job(data: Any, options: Options, client: Any = None) -> Iterator[Job]:
         scratch = Scratch(_scratch_parent(options, runtime), f".vastpca-{uuid.uuid4().hex}")
         try:
             threads = runtime.resources().threads
-            dataset = call(open_dataset, inputs, options, scratch, _room(runtime) // 2, threads)
+            dataset = call(opener, inputs, options, scratch, _room(runtime) // 2, threads)
             fingerprints = runtime.everywhere(dataset.source.fingerprints)
             yield Job(options, runtime, scratch, inputs, dataset, fingerprints)
         finally:

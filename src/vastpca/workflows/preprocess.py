@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -49,10 +50,16 @@ class Prepared:
         return replace(self, dataset=dataset, moments=moments)
 
 
+class Normalization(NamedTuple):
+    factors: np.ndarray
+    feature_totals: np.ndarray
+
+
 class Preprocessor:
     def __init__(self, job: Job, checkpoints: Checkpoints | None = None) -> None:
         self._job, self._options = job, job.options
         self._checkpoints = checkpoints or Checkpoints(job.runtime)
+        self.normalization: Normalization | None = None  # what `factors` found
 
     def prepare(self) -> Prepared:
         options = self._options
@@ -62,6 +69,11 @@ class Preprocessor:
         if options.transpose:
             dataset, moments = transposed(dataset), None
         check_shape(dataset, options)
+        return self.ready(dataset, moments)
+
+    def ready(self, dataset: Dataset, moments: Moments | None = None) -> Prepared:
+        """The steps from the missing values on."""
+        options = self._options
         recipe = Recipe(
             len(dataset.samples),
             center=options.center in ("features", "both"),
@@ -82,13 +94,15 @@ class Preprocessor:
         if self._options.normalize is None:
             return None
         with self.survey(dataset) as matrix:
-            totals = matrix.sample_totals(np.zeros(len(dataset.features)))
+            totals, feature_totals = matrix.totals(np.zeros(len(dataset.features)))
         if (totals < 0).any():
             raise InputError(
                 f"Sample {dataset.samples[totals.argmin()]} adds up to {totals.min():g}, so these "
                 "are not counts or intensities. Leave out --normalize."
             )
-        return self._options.normalize / np.where(totals > 0, totals, self._options.normalize)
+        factors = self._options.normalize / np.where(totals > 0, totals, self._options.normalize)
+        self.normalization = Normalization(factors, feature_totals)
+        return factors
 
     @contextmanager
     def survey(
@@ -125,7 +139,7 @@ class Preprocessor:
         dataset, moments = prepared.dataset, prepared.moments
         assert moments, "prepare has measured them"
         with self.survey(dataset) as matrix:
-            sample_mean = matrix.sample_totals(moments.mean) / len(dataset.features)
+            sample_mean = matrix.totals(moments.mean)[0] / len(dataset.features)
         both = Standard(moments.mean, moments.mean - sample_mean.mean(), None, sample_mean)
         with self.survey(dataset, profile=Profile(moments, both, moments.squares)) as matrix:
             squares = matrix.feature_squares()
@@ -160,6 +174,7 @@ def transposed(dataset: Dataset) -> Dataset:
         samples=dataset.features,
         features=dataset.samples,
         sheet=pd.DataFrame(index=dataset.features),
+        places=(dataset.places[1], dataset.places[0]),
         logs=None,
     ).noting("Transposed: the features are the points, and the samples the dimensions.")
 

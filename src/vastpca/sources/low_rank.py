@@ -1,0 +1,95 @@
+"""A product of two thin factors: as a matrix, taken from one, or put into its gaps."""
+
+from typing import Any
+
+import numpy as np
+
+from vastpca.kernels.buffers import Buffers
+from vastpca.kernels.tiles import with_data
+from vastpca.sources.arrays import floating
+from vastpca.sources.base import Source, Values
+from vastpca.sources.pieces import cut
+
+_CELLS_AT_ONCE = 1 << 13
+
+
+class LowRank(Source):
+    """`left @ right.T`, plus an offset for each column."""
+
+    in_memory = True
+
+    def __init__(
+        self, left: np.ndarray, right: np.ndarray, offset: np.ndarray | None = None
+    ) -> None:
+        self.left, self.right = left, right
+        self.offset = np.zeros(len(right)) if offset is None else offset
+        self.shape, self.chunks = (len(left), len(right)), (1, 1)
+        self.dtype = np.result_type(left, right)
+
+    def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
+        left, right = self.left[rows], self.right[columns]
+        values = np.matmul(left, right.T, out=buffers.array((len(left), len(right)), self.dtype))
+        values += self.offset[columns]
+        return values
+
+    def cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        values = self.offset[columns]
+        for run in cut(slice(0, len(rows)), _CELLS_AT_ONCE):
+            values[run] += np.einsum("ij,ij->i", self.left[rows[run]], self.right[columns[run]])
+        return values
+
+
+class _Amended(Source):
+    def __init__(self, source: Source, term: LowRank, dtype: np.dtype | None = None) -> None:
+        self._source, self._term = source, term
+        self.shape, self.chunks = source.shape, source.chunks
+        self.dtype = dtype or floating(source.dtype)
+
+    def _own(self, values: Any, buffers: Buffers) -> np.ndarray:
+        """Dense values that may be changed."""
+        values = values if isinstance(values, np.ndarray) else values.toarray()
+        if values.flags.writeable and values.dtype == self.dtype:
+            return values
+        copy = buffers.array(values.shape, self.dtype)
+        copy[...] = values
+        return copy
+
+    def overhead(self, height: int, width: int) -> int:
+        source = self._source
+        densified = source.dtype.itemsize * (source.density is not None)
+        a_cell = source.bytes_per_cell + (
+            densified + 9 if self.density is None else 30 * self.density
+        )
+        return source.overhead(height, width) + int(height * width * a_cell)
+
+    def fingerprints(self) -> dict[str, Any]:
+        return self._source.fingerprints()
+
+
+class Subtracted(_Amended):
+    """A matrix less the term. Missing values stay missing."""
+
+    def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
+        values = self._own(self._source.read(rows, columns, buffers["source"]), buffers)
+        values -= self._term.read(rows, columns, buffers["term"])
+        return values
+
+
+class Filled(_Amended):
+    """A matrix with the term's values in its gaps. A sparse one stays sparse."""
+
+    def __init__(self, source: Source, term: LowRank, dtype: np.dtype | None = None) -> None:
+        super().__init__(source, term, dtype)
+        self.density = source.density
+
+    def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:
+        values: Any = self._source.read(rows, columns, buffers["source"])
+        if self.density is None:
+            values = self._own(values, buffers)
+            if (gaps := np.isnan(values)).any():
+                np.copyto(values, self._term.read(rows, columns, buffers["term"]), where=gaps)
+            return values
+        data, cells = values.data.astype(self.dtype), values.tocoo(copy=False)
+        gaps = np.isnan(data)
+        data[gaps] = self._term.cells(cells.row[gaps] + rows.start, cells.col[gaps] + columns.start)
+        return with_data(values, data)
