@@ -1,7 +1,7 @@
 """The two looks at values that opening a collection needs: their scale, and their spread."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,13 +40,17 @@ class Glance(NamedTuple):
 
 
 def glance(member: Member, source: Source, log: str | None) -> Glance:
-    """The scale of a few samples' values from the start, the middle and the end of the features."""
+    values = _few_values(source)
+    return Glance(member, _scale(values), _scale(_logged(values, member.given.log or log)))
+
+
+def _few_values(source: Source) -> np.ndarray:
+    """A few samples' values from the start, the middle and the end of the features."""
     height, width = map(min, source.shape, _GLANCE)
     starts = np.linspace(0, source.shape[1] - width, 3).astype(int)
     window = select(source, np.arange(height), np.unique(starts[:, None] + np.arange(width)))
     block = window.read(slice(0, height), slice(0, window.shape[1]), Buffers())
-    values = (block if isinstance(block, np.ndarray) else block.data).astype(np.float64)
-    return Glance(member, _scale(values), _scale(_logged(values, member.given.log or log)))
+    return (block if isinstance(block, np.ndarray) else block.data).astype(np.float64)
 
 
 def check_scales(glances: Sequence[Glance], log: str | None) -> None:
@@ -57,6 +61,32 @@ def check_scales(glances: Sequence[Glance], log: str | None) -> None:
     logged, raw = _divided([(each.member, each.stored) for each in glances])
     if log and (logged := [(member, scale) for member, scale in logged if not member.given.log]):
         raise _mixed(logged, raw, f"--log {log} would log the logged ones a second time.")
+
+
+def value_scales(source: Source, own: str, log: str | None) -> list[Any]:
+    """The scale of the first samples as stored, and once logged, in JSON. None where it is unknown.
+
+    `own` is their file's own log setting, if it has one.
+    """
+    height = max(source.chunks[0], _GLANCE[0])
+    width = min(source.shape[1], 3 * max(source.chunks[1], _GLANCE[1]))
+    costly = height * width * source.bytes_per_cell > _MOST_DECODED
+    if costly or (values := _few_values(source)).size < _LEAST_VALUES:
+        return [None, None]
+    return [None if own else list(_scale(values)), list(_scale(_logged(values, own or log)))]
+
+
+def check_same_scale(name: str, new: list[Any], fitted: list[Any]) -> None:
+    """Stop if data looks raw and the fit's looked logged, or the reverse, by `value_scales`."""
+    for pair in filter(all, zip(new, fitted, strict=True)):
+        now, then = (_Scale(*scale) for scale in pair)
+        if any(a.looks_logged and b.dwarfs(a) for a, b in ((now, then), (then, now))):
+            raise InputError(
+                f"{name} looks {'logged' if now.high < then.high else 'raw'} (to about "
+                f"{now.high:,.0f}), and what was fitted was on another scale (to about "
+                f"{then.high:,.0f}). Say which log it needs with --log log2, log2p1 or log1p, "
+                "or take it as it is with --log none."
+            )
 
 
 _Scales = list[tuple[Member, _Scale]]
