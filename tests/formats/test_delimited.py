@@ -39,6 +39,7 @@ FORMS = {
     "empty corner": ",s1,s2,s3\n" + ROWS,
     "short header": "s1,s2,s3\n" + ROWS,
     "short header, double spaced": ("s1,s2,s3\n" + ROWS).replace("\n", "\n\n"),
+    "short header, trailing separators": ("s1,s2,s3\n" + ROWS).replace("\n", ",\n"),
     "short header after a spreadsheet": "s1,s2,s3,\n" + ROWS,
     "title": "Expression, normalised\n\n" + PLAIN,
     "padded title": "Report,,,\nYear,2024,,\n,,,\n" + PLAIN,

@@ -18,7 +18,8 @@ from vastpca.formats.tables.parser import Columns
 from vastpca.sources.views import select
 
 # Annotations that their cells do not betray, being numbers or mostly blank.
-ANNOTATION = re.compile(r"chr|chrom|chromosome|seqnames|strand|description|(gene)?(bio)?type")
+CHROMOSOME = re.compile(r"chr|chrom|chromosome|seqnames")
+ANNOTATION = re.compile(CHROMOSOME.pattern + r"|strand|description|(gene)?(bio)?type")
 # Beside gene ids these are annotations too; elsewhere they may be measurements.
 POSITION = re.compile(
     r"(gene|transcript|chrom|effective)?(start|end|stop|length|width|pos)(position)?|position"
@@ -153,7 +154,7 @@ def _annotations_by_name(names: list[str]) -> set[int]:
     found = {n for n, key in ends.items() if names_ids(key) or ANNOTATION.fullmatch(key)}
     if _sample_axis(names[0]) == "rows":
         return {n for n in found if names_ids(names[n])}
-    if any(cells.FEATURE_ID.fullmatch(key) or key.startswith("chr") for key in ends.values()):
+    if any(cells.FEATURE_ID.fullmatch(key) or CHROMOSOME.fullmatch(key) for key in ends.values()):
         found |= {n for n, key in ends.items() if POSITION.fullmatch(key)}
     return found
 

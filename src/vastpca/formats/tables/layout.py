@@ -41,7 +41,7 @@ def find_layout(lines: Lines, delimiters: str = ANY_DELIMITER) -> Layout:
         # A spreadsheet pads a short header at its end, which also looks like an unnamed column.
         filled = sum(bool(padded(row.cells, width)[-1]) for row in below)
         short = all(map(is_word, cells)) and not names_ids(cells[0]) and 2 * filled > len(below)
-    elif len(top.cells) == width == length - 1 and _is_series(cells):
+    elif len(trimmed(cells)) == width == length - 1 and _is_series(cells):
         short, width = True, width + 1  # The rows do not end in a separator, but in a gap.
     if not short:
         width = max(width, len(cells))
