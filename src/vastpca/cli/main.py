@@ -1,6 +1,7 @@
 """The entry point. Commands import the library only once they run, so that help is instant."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -30,6 +31,8 @@ def _terminate(number: int, _: object) -> NoReturn:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Labels may be in any script.
     before = signal.signal(signal.SIGTERM, _terminate)
     try:
         arguments.run(arguments)

@@ -1,0 +1,1 @@
+"""Times vastpca and its peers side by side."""
