@@ -81,6 +81,13 @@ class Node(ABC):
     def is_numeric(self) -> bool:
         return self.is_array and self.dtype.kind in REAL_KINDS
 
+    @property
+    def is_text(self) -> bool:
+        """HDF5's references and ragged arrays are objects too."""
+        if not self.is_array or self.dtype.kind not in "OSTU":
+            return False
+        return self.dtype.kind != "O" or (self.dtype.metadata or {}).get("vlen") in (str, bytes)
+
     @cached_property
     def attrs(self) -> dict[str, Any]:
         """With bytes as text, and arrays as lists."""
@@ -134,18 +141,15 @@ def text(values: np.ndarray) -> pd.Index:
     """Bytes, strings or numbers as an index of text. Whole numbers get no decimal point."""
     if values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and not (values % 1).any():
         values = values.astype(np.int64)
-    items = values.tolist()
-    return pd.Index(
-        [i.decode(errors="replace") if isinstance(i, bytes) else str(i) for i in items], dtype=str
-    )
+    return pd.Index([str(_plain(item)) for item in values.tolist()], dtype=str)
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, (np.ndarray, np.generic)):
+        return _plain(value.tolist())
+    return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vastpca.formats.containers import Node
+from vastpca.formats.gct import NO_ANNOTATION
 
 
 class Side(NamedTuple):
@@ -12,6 +13,7 @@ class Side(NamedTuple):
 
     ids: Node | None = None
     columns: Sequence[Node] = ()
+    sheet: Node | None = None  # all columns in one group, as `vastpca convert` writes them
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Layout:
     samples: Side = Side()
     features: Side = Side()
     by_axis: tuple[Side, Side] = (Side(), Side())  # of rows and columns, whatever they stand for
+    no_value: str | None = None  # what marks a missing annotation
 
 
 def gctx(root: Node, dataset: str | None) -> Layout | None:
@@ -31,7 +34,8 @@ def gctx(root: Node, dataset: str | None) -> Layout | None:
         return None
     # COL and ROW refer to the GCT table, of which the stored matrix is the transpose.
     samples, features = _side(root.get("0/META/COL"), "id"), _side(root.get("0/META/ROW"), "id")
-    return Layout("GCTX", matrix, "rows", "GCTX stores samples in rows", samples, features)
+    evidence = "GCTX stores samples in rows"
+    return Layout("GCTX", matrix, "rows", evidence, samples, features, no_value=NO_ANNOTATION)
 
 
 def loom(root: Node, dataset: str | None) -> Layout | None:

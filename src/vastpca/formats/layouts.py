@@ -36,13 +36,21 @@ def open_layout(root: Node, request: Request) -> Stored:
     if layout.orientation is None:
         layout = _oriented_by_length(layout, source.shape, request)
     sides = [layout.samples, layout.features][:: -1 if layout.orientation == "columns" else 1]
-    rows, columns = (
-        _axis(side, fallback, size, matrix, request)
+    (rows, row_notes), (columns, column_notes) = (
+        _axis(side, fallback, size, layout, request)
         for side, fallback, size in zip(sides, layout.by_axis, source.shape, strict=True)
     )
-    name = locations.redacted(root.location)
-    described = (layout.orientation, layout.evidence, matrix.path or None)
-    return Stored(name, layout.format, source, rows, columns, *described)
+    return Stored(
+        name=locations.redacted(root.location),
+        format=layout.format,
+        source=source,
+        rows=rows,
+        columns=columns,
+        samples=layout.orientation,
+        evidence=layout.evidence,
+        dataset=matrix.path or None,
+        notes=(*row_notes, *column_notes),
+    )
 
 
 def _named(root: Node, side: Side, option: str, path: str | None) -> Side:
@@ -72,8 +80,10 @@ def _oriented_by_length(layout: Layout, shape: tuple[int, int], request: Request
     return replace(layout, orientation=request.samples, evidence="--samples")
 
 
-def _axis(side: Side, fallback: Side, size: int, matrix: Node, request: Request) -> Axis:
-    ids = side.ids or fallback.ids
+def _axis(
+    side: Side, fallback: Side, size: int, layout: Layout, request: Request
+) -> tuple[Axis, list[str]]:
+    ids, matrix = side.ids or fallback.ids, layout.matrix
     labels = None
     if ids is not None:
         if (count := math.prod(ids.shape)) != size:
@@ -84,5 +94,10 @@ def _axis(side: Side, fallback: Side, size: int, matrix: Node, request: Request)
         labels = ids.labels(request.absent_chunks)
         if ids.is_numeric and labels.equals(pd.RangeIndex(size).astype(str)):
             labels = None  # Positions are what an axis without labels has.
+    if fallback.sheet is not None:
+        from vastpca.formats.frames_in_zarr import read_frame
+
+        return Axis(labels, read_frame(fallback.sheet.raw)), []
     columns = [c for c in side.columns or fallback.columns if ids is None or c.path != ids.path]
-    return Axis(labels, read_annotations(columns, size, request.memory))
+    annotations, notes = read_annotations(columns, size, request.memory, layout.no_value)
+    return Axis(labels, annotations), notes

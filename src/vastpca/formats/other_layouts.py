@@ -94,15 +94,11 @@ def _role(vector: Node) -> int:
     return 0 if name == "time" else role(name)
 
 
-def _is_text(vector: Node) -> bool:
-    return vector.dtype.kind in "OSTU"
-
-
 def _can_be_ids(vector: Node) -> bool:
     """Measured coordinates, such as times and depths, are no ids."""
     is_placeholder = "not a netCDF variable" in str(vector.attrs.get("NAME"))
     whole = vector.dtype.kind in "iu" and "units" not in vector.attrs
-    return (_is_text(vector) or whole) and not is_placeholder
+    return (vector.is_text or whole) and not is_placeholder
 
 
 def _coordinates(root: Node, matrix: Node, axis: int) -> Node | None:
@@ -120,8 +116,9 @@ def _side(root: Node, matrix: Node, axis: int, vectors: list[Node]) -> Side:
     ids, dimension = _coordinates(root, matrix, axis), matrix.dimensions[axis]
     if not dimension:
         # R names the axes the other way round from h5py, so `rownames` is placed by length too.
-        texts = [v for v in vectors if _is_text(v) and matrix.shape[0] != matrix.shape[1]]
+        texts = [v for v in vectors if v.is_text and matrix.shape[0] != matrix.shape[1]]
         return Side(next((v for v in texts if v.labels("fill").is_unique), None))
     tied = [v for v in vectors if v.dimensions == (dimension,) and v.name != dimension]
-    sheet = root.get("sheet/arrow") if dimension == "sample" else None
-    return Side(ids, [sheet] if sheet else tied)
+    sheet = _group(matrix) / "sheet"
+    is_converted = dimension == "sample" and f"{sheet}/arrow".removeprefix("./") in root
+    return Side(ids, tied, root[str(sheet)] if is_converted else None)

@@ -1,5 +1,6 @@
 """A Zarr store as a container."""
 
+import threading
 import warnings
 from typing import Any
 
@@ -17,6 +18,8 @@ from vastpca.sources import locations
 from vastpca.sources.base import Source
 from vastpca.sources.zarr import ZarrSource
 from vastpca.sources.zarr_stores import checked_array, is_listable
+
+_SETTINGS = threading.Lock()  # Warning filters and zarr's settings belong to the whole process.
 
 
 def open_root(location: str) -> "ZarrNode":
@@ -41,8 +44,11 @@ def _open(store: Store, path: str, name: str) -> zarr.Array | zarr.Group | None:
     # Consolidated metadata may be stale, so it only serves where nothing can be listed.
     consolidated = False if is_listable(store) else None
     try:
-        with warnings.catch_warnings(), zarr.config.set({"array.rectilinear_chunks": True}):
-            warnings.simplefilter("ignore")
+        with (
+            _SETTINGS,
+            warnings.catch_warnings(action="ignore"),
+            zarr.config.set({"array.rectilinear_chunks": True}),
+        ):
             try:
                 return zarr.open_array(store, path=path, mode="r")
             except (NodeNotFoundError, zarr.errors.NodeTypeValidationError):

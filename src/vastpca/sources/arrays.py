@@ -37,7 +37,7 @@ class ArraySource(Source):
 
     def __init__(self, array: np.ndarray) -> None:
         self.array = np.asarray(np.ma.getdata(array))
-        self.mask = np.ma.getmask(array) if np.ma.is_masked(array) else None
+        self.mask = np.ma.getmaskarray(array) if np.ma.is_masked(array) else None
         self.shape = (array.shape[0], array.shape[1])
         self.dtype = native(array.dtype) if self.mask is None else floating(array.dtype)
         self.chunks = (1, 1)

@@ -4,7 +4,7 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class ChunkedSource(Source):
         return piece
 
     def _fill_through(
-        self, library: Callable[[Box], np.ndarray], parts: Iterable[Box], box: Box, out: np.ndarray
+        self, library: Callable[[Box], Any], parts: Iterable[Box], box: Box, out: np.ndarray
     ) -> None:
         """Have the library read these parts of the box, and name the chunk at which it fails."""
         for piece in (piece for part in parts for piece in cut(part, self._piece())):
@@ -89,7 +89,7 @@ class ChunkedSource(Source):
                 for chunk in cut(piece, self.grid):
                     out[within(chunk, box)] = self._read_chunk(library, chunk)
 
-    def _read_chunk(self, library: Callable[[Box], np.ndarray], chunk: Box) -> np.ndarray:
+    def _read_chunk(self, library: Callable[[Box], Any], chunk: Box) -> np.ndarray:
         try:
             return library(chunk)
         except (VastPCAError, MemoryError):

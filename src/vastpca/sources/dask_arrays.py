@@ -5,16 +5,17 @@ import math
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask._task_spec import DataNode, convert_legacy_graph, cull
-from dask.core import flatten, reverse_dict, toposort
-from dask.local import get_sync
+from dask.core import flatten, get, literal, reverse_dict, toposort
+from dask.optimization import cull
 from dask.sizeof import sizeof
 
-from vastpca.errors import InputError
+from vastpca.errors import ClusterError, InputError
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources.arrays import floating, native
 from vastpca.sources.base import Source
@@ -36,15 +37,14 @@ class DaskSource(Source):
         future = getattr(sys.modules.get("distributed"), "Future", ())
         self.futures = {key: value for key, value in graph.items() if isinstance(value, future)}
         if self.futures:
-            sys.modules["distributed"].wait(list(self.futures.values()))
-        graph.update({key: DataNode(key, None) for key in self.futures})
-        self.graph = cull(convert_legacy_graph(graph), set(flatten(array.__dask_keys__())))
-        self._settle_shared(memory)
+            _wait(list(self.futures.values()))
+        graph.update(dict.fromkeys(self.futures))
+        self.graph, needs = cull(graph, list(flatten(array.__dask_keys__())))
+        self._settle_shared(needs, memory)
         self.chunk_bytes = math.prod(self.chunks) * array.dtype.itemsize
 
-    def _settle_shared(self, memory: int) -> None:
+    def _settle_shared(self, needs: dict[Any, Any], memory: int) -> None:
         """Compute now what many chunks need and many went into, such as the mean in `x - mean`."""
-        needs = {key: set(task.dependencies) for key, task in self.graph.items()}
         users = reverse_dict(needs)
         inputs: dict[Hashable, int] = {}
         for key in toposort(self.graph, needs):
@@ -52,13 +52,13 @@ class DaskSource(Source):
             if inputs[key] > 4 and len(users[key]) > 2 and memory > 0:
                 value = self._compute(key)
                 memory -= sizeof(value)
-                self.graph[key], inputs[key] = DataNode(key, value), 0
+                self.graph[key], inputs[key] = (literal(value),), 0
 
     def _compute(self, key: Any) -> Any:
-        graph = cull(self.graph, {key})
+        graph, _ = cull(self.graph, [key])
         for name in graph.keys() & self.futures.keys():
-            graph[name] = (_fetch, _Opaque(self.futures[name]))
-        return get_sync(graph, key)
+            graph[name] = (partial(_fetch, self.futures[name]),)
+        return get(graph, [key])[0]
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
         box = (rows, columns)
@@ -91,16 +91,29 @@ class DaskSource(Source):
         return COPIES * self.chunk_bytes
 
 
-class _Opaque:
-    """Hides a future from Dask, which would take it for a dependency."""
+def _wait(futures: list[Any]) -> None:
+    """Reads that waited for these on the workers could take every thread that computes them."""
+    from distributed import as_completed
 
-    def __init__(self, future: Any) -> None:
-        self.future = future
+    list(as_completed(futures, loop=futures[0].client.loop))
 
 
-def _fetch(held: _Opaque) -> Any:
-    from distributed import Future, get_client
+def _fetch(future: Any) -> Any:
+    from distributed import get_worker
+    from distributed.utils import sync
+    from distributed.worker import get_data_from_worker
 
-    # A future that travelled to a worker has lost its client.
-    client = held.future.client or get_client()
-    return client.gather(Future(held.future.key, client))
+    if future.client is not None:
+        return future.result()
+    # A future that travelled to a worker has lost its client, so its holder is asked directly.
+    worker, key = get_worker(), future.key
+    with suppress(KeyError):
+        return worker.data[key]
+    for holder in sync(worker.loop, worker.scheduler.who_has, keys=[key]).get(key, ()):
+        found = sync(worker.loop, get_data_from_worker, worker.rpc, [key], holder).get("data", {})
+        if key in found:
+            return found[key]
+    raise ClusterError(
+        "No worker of this cluster has a chunk of the persisted Dask array. "
+        "Persist it again, on the cluster that runs the job."
+    )

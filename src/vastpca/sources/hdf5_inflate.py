@@ -32,7 +32,12 @@ def libdeflate() -> Any:
 
 
 def inflate(
-    dataset: h5py.Dataset, shuffled: bool, compiled: bool, box: Box, out: np.ndarray, buffers: Buffers
+    dataset: h5py.Dataset,
+    shuffled: bool,
+    compiled: bool,
+    box: Box,
+    out: np.ndarray,
+    buffers: Buffers,
 ) -> bool:
     """Decode a box into `out`, unless one of its chunks is unwritten, unfiltered or damaged."""
     grid = dataset.chunks

@@ -32,7 +32,7 @@ def unpacked(source: Source, attrs: Mapping[str, Any], implied_mark: Any = None)
 
 
 def _numbers(attrs: Mapping[str, Any], key: str) -> list[Any]:
-    value = attrs.get(key)
+    value = attrs.get(key, ())
     if isinstance(value, str) and len(value) == 12 and value.endswith("="):
         return np.frombuffer(base64.b64decode(value), "<f8").tolist()  # xarray's floats in Zarr v3
     values = np.ravel(value)

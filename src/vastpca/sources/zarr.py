@@ -27,7 +27,7 @@ from vastpca.sources.zarr_stores import (
     stored_files,
 )
 
-DIRECT_COMPRESSORS = ([], ["zstd"], ["blosc"], ["lz4"], ["gzip"], ["zlib"])
+DIRECT_COMPRESSORS = (["zstd"], ["blosc"], ["lz4"], ["gzip"], ["zlib"])
 UNTOUCHED = np.frombuffer(b"\x9d\x3c\xe1\x57\x0b\xa6\x72\xc8", np.uint8)
 
 
@@ -65,7 +65,7 @@ class ZarrSource(ChunkedSource):
         self.direct = (
             isinstance(array.store, LocalStore)
             and self.regular
-            and self.codecs in DIRECT_COMPRESSORS
+            and self.codecs in ([], *DIRECT_COMPRESSORS)
         )
         self.order: Any = getattr(array.metadata, "order", "C")
         self.column_major = array.ndim == 2 and (self.order == "F" or grid[1] == 1)
@@ -111,7 +111,8 @@ class ZarrSource(ChunkedSource):
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs more than this)
             size = os.fstat(file.fileno()).st_size
             bare = not self.codecs and not self.checksummed
-            stored = out if bare else buffers.array((size,), np.uint8)
+            # One size for all chunks, because a buffer that grows leaves its old memory behind.
+            stored = out if bare else buffers.array((max(size, out.size),), np.uint8)[:size]
             if file.readinto(stored.data) != size or size != stored.size:
                 return False
         if self.checksummed:
@@ -142,16 +143,16 @@ class ZarrSource(ChunkedSource):
     def overhead(self, height: int, width: int) -> int:
         if self.direct:
             copies = 2 + (self.codecs in (["gzip"], ["zlib"])) + self.checksummed
-            decoding = copies * self.chunk_bytes
+            decoding = copies * self.chunk_bytes + (1 << 20)  # and the codec's own tables
         else:  # stored, decompressed, assembled in a shard, and assembled in the result
-            decoding = 5 * self._piece_bytes(height, width)
+            decoding = 6 * self._piece_bytes(height, width)
         return super().overhead(height, width) + decoding
 
     def fingerprints(self) -> dict[str, Any]:
         with locations.reading(self.location):
             store = self._open()
             if isinstance(store, ZipStore):
-                return {self.location: locations.fingerprint(store.path)}
+                return {self.location: locations.fingerprint(str(store.path))}
             key = metadata_key(self.metadata, self.path)
             if (document := sync(store.get(key, default_buffer_prototype()))) is None:
                 raise InputError(f"{self.name} does not exist here. Was it moved or deleted?")

@@ -20,12 +20,11 @@ from vastpca.sources.chunked import absent_chunks_error, absent_error, grid_posi
 
 def codec_chain(metadata: Any) -> list[dict[str, Any]]:
     """The codecs in the order of writing, as numcodecs spells them: an id and settings."""
-    document = metadata.to_dict()
     if metadata.zarr_format == 2:
-        return [c for c in (*(document["filters"] or ()), document["compressor"]) if c]
+        return [c.get_config() for c in (*(metadata.filters or ()), metadata.compressor) if c]
     return [
         {"id": codec["name"].removeprefix("numcodecs."), **codec.get("configuration", {})}
-        for codec in document["codecs"]
+        for codec in (codec.to_dict() for codec in metadata.codecs)
     ]
 
 
