@@ -101,7 +101,7 @@ def _platforms(members: Sequence[Member]) -> tuple[pd.Index, list[_Platform]]:
             if (unknown := codes < 0).any():
                 new_codes, new_ids = labels[unknown].factorize(use_na_sentinel=False)
                 codes[unknown] = len(ids) + new_codes
-                ids = ids.append(new_ids)
+                ids = ids.append(new_ids) if len(ids) else new_ids
             platforms[id(labels)] = _Platform([], codes.astype(np.int32))
         platforms[id(labels)].members.append(member)
     return ids, list(platforms.values())
