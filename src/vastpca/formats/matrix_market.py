@@ -89,7 +89,7 @@ def _blocks(lines: Lines, header: str, count: int, room: int) -> Iterator[coo_ar
         if entries := data.count(b"\n"):
             found += entries
             try:
-                yield mmread(io.BytesIO(f"{header} {entries}\n".encode() + data))
+                yield mmread(io.BytesIO(f"{header} {entries}\n".encode() + data), spmatrix=False)
             except (ValueError, OverflowError) as error:
                 raise _bad_entry(lines.name, block.line, error) from None
     if found != count:
