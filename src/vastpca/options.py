@@ -173,9 +173,9 @@ class Options:
     quiet: bool = _option(False, "resources", "show no progress", _switch)
 
     output: str | None = _option(
-        None, "output", "the Zarr store to write", metavar="PATH", short="-o")
-    overwrite: bool = _option(False, "output", "replace what vastpca wrote there before", _switch)
-    resume: bool = _option(False, "output", "continue a run that was stopped", _switch)
+        None, "writing", "the Zarr store to write", metavar="PATH", short="-o")
+    overwrite: bool = _option(False, "writing", "replace what vastpca wrote there before", _switch)
+    resume: bool = _option(False, "writing", "continue a run that was stopped", _switch)
     # fmt: on
 
     @classmethod

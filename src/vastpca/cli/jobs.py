@@ -15,7 +15,7 @@ _FIT_GROUPS = ("input", "preprocessing", "solver", "resources")
 
 def register(commands: Any) -> None:
     fit = _command(commands, "fit", "run a PCA and write its result store", _fit)
-    add_options(fit, ("output", *_FIT_GROUPS))
+    add_options(fit, ("writing", *_FIT_GROUPS))
 
     inspect = _command(commands, "inspect", "show what was understood, and the plan", _inspect)
     inspect.add_argument(
@@ -28,7 +28,9 @@ def register(commands: Any) -> None:
 
 
 def _command(commands: Any, name: str, purpose: str, run: Any) -> argparse.ArgumentParser:
-    parser = commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".")
+    parser = commands.add_parser(
+        name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
+    )
     parser.add_argument("inputs", nargs="*", metavar="INPUT", help="a file, store, glob or URL")
     parser.add_argument("--config", metavar="JOB.toml", help="inputs and options; flags win")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")

@@ -8,6 +8,7 @@ from vastpca.streaming.layout import Layout
 _FLOP = 1 / 200e9  # float32, in BLAS
 _BYTE_IN_MEMORY = 1 / 10e9
 _BYTE_DECODED = 1 / 1e9
+_BYTE_FRESH = 1 / 1e9  # of memory that the process has not touched before
 _BLOCK = 3e-4  # Python's share
 # A product with a narrow operand costs as much as if the operand were this much wider.
 _NARROWNESS = 40
@@ -17,18 +18,21 @@ _SPARSE_PENALTY = 4
 
 def expected_steps(components: int, width: int) -> float:
     """Krylov steps to the default accuracy, on a spectrum that decays as expression data's does."""
-    return 2.5 + 4 * max(components, 12) / width
+    return 2.7 + 2.9 * max(components, 10) / width
 
 
 def expected_passes(method: Method) -> float:
     if method.solver == SURVEY:
         return 1
-    return 1 + (expected_steps(method.components, method.krylov.width) if method.krylov else 1)
+    if not method.krylov:
+        return 2
+    return 1 + expected_steps(method.components, method.krylov.width) - method.krylov.sampled
 
 
 def seconds(method: Method, layout: Layout, workers: int) -> float:
     source, short = method.source, method.short
     cells, passes = method.long * short, expected_passes(method)
+    lanes = min(workers * layout.threads, layout.n_spans)
     flop = _FLOP * method.dtype.itemsize / 4
     effective = cells if source.density is None else cells * source.density * _SPARSE_PENALTY
 
@@ -40,6 +44,8 @@ def seconds(method: Method, layout: Layout, workers: int) -> float:
     else:
         shared = a_read * reads * math.ceil(method.chunk_rows / layout.block_rows)
     shared += passes * layout.n_blocks * _BLOCK
+    block_bytes = size / method.long * layout.block_rows
+    shared += block_bytes * (reads * layout.n_spans * _BYTE_IN_MEMORY + lanes * _BYTE_FRESH)
 
     def round_trip(width: int) -> float:
         adding = layout.n_blocks * short * width * 20 * _BYTE_IN_MEMORY
@@ -59,4 +65,12 @@ def seconds(method: Method, layout: Layout, workers: int) -> float:
         width = method.krylov.width
         shared += (passes - 1) * round_trip(width)
         alone = (passes - 1) * short * width * (10 * passes * width + 2000) * flop
-    return alone + shared / min(workers * layout.threads, layout.n_spans)
+    return (
+        alone + shared * busiest_lane(layout.n_blocks, layout.span_blocks, lanes) / layout.n_blocks
+    )
+
+
+def busiest_lane(n_blocks: int, span_blocks: int, lanes: int) -> int:
+    """The blocks that the last thread to finish has worked through."""
+    rounds, left = divmod(n_blocks, span_blocks * lanes)
+    return rounds * span_blocks + min(left, span_blocks)

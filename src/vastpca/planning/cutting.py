@@ -7,6 +7,7 @@ from dataclasses import replace
 from vastpca.planning import cost
 from vastpca.planning.memory import Footprint, footprint, kept_block_bytes
 from vastpca.planning.plan import SURVEY, Method, Plan
+from vastpca.solvers.randomized import SAMPLE_EVERY
 from vastpca.streaming.layout import Layout
 from vastpca.streaming.runtime import Resources
 
@@ -73,12 +74,7 @@ def _balanced_span(method: Method, n_blocks: int, lanes: int) -> int:
     by_size = math.ceil(method.long * _row_bytes(method) / _SPAN_BYTES)
     tasks = min(max(_LEAST_SPANS, 2 * lanes, by_size), _MOST_SPANS_A_THREAD * lanes)
     options = {-(-n_blocks // count) for count in range(tasks, tasks + min(tasks, 16))}
-
-    def finish(span_blocks: int) -> tuple[int, int]:
-        rounds, left = divmod(n_blocks, span_blocks * max(lanes, 2))
-        return rounds * span_blocks + min(left, span_blocks), -span_blocks
-
-    return min(options, key=finish)
+    return min(options, key=lambda span: (cost.busiest_lane(n_blocks, span, max(lanes, 2)), -span))
 
 
 def _halvings(start: int, least: int) -> Iterator[int]:
@@ -95,6 +91,12 @@ def _driver_fits(need: Footprint, resources: Resources) -> bool:
     return resources.driver_room is None or need.driver + need.lasting <= resources.driver_room
 
 
+def _worth_sampling(layout: Layout, width: int) -> bool:
+    """Where passes mean reading, and a sample has rows enough to tell something."""
+    enough = layout.n_blocks >= 2 * SAMPLE_EVERY and layout.long >= 8 * SAMPLE_EVERY * width
+    return enough and layout.kept_blocks < layout.n_blocks / 2
+
+
 def _plan(method: Method, layout: Layout, peak: int, resources: Resources) -> Plan:
     """What memory is left keeps blocks, unless too few of them would gain from it."""
     block = kept_block_bytes(method, layout.block_rows)
@@ -106,6 +108,8 @@ def _plan(method: Method, layout: Layout, peak: int, resources: Resources) -> Pl
     if method.solver != SURVEY and not read_twice and kept >= 0.1 * layout.n_blocks:
         layout = replace(layout, kept_blocks=kept, kept_block_bytes=block)
         peak += -(-kept // resources.workers) * block
+    if method.krylov and _worth_sampling(layout, method.krylov.width):
+        method = replace(method, krylov=method.krylov._replace(sampled=True))
     passes = math.ceil(cost.expected_passes(method)) + method.staged
     seconds = cost.seconds(method, layout, resources.workers)
     return Plan(method, layout, resources.workers, passes, peak, resources.memory, seconds)

@@ -104,6 +104,6 @@ def _driver_bytes(method: Method) -> int:
     if method.solver == "tsqr":
         return square * 8 * 10
     if method.krylov:
-        width, capacity, _ = method.krylov
+        width, capacity = method.krylov.width, method.krylov.capacity
         return method.short * (6 * width * 8 + capacity // 2 * 8) + 5 * capacity**2 * 8
     return 0

@@ -45,7 +45,8 @@ def _by_lanczos(scatter: np.ndarray, count: int, seed: int) -> tuple[np.ndarray,
     full = np.tril(scatter)
     full += np.tril(scatter, -1).T
     rng = np.random.default_rng(seed)
-    steps = lanczos(full.__matmul__, len(full), count, _LANCZOS_STEPS * count, full.dtype, rng)
+    start = rng.standard_normal((len(full), count))
+    steps = lanczos(full.__matmul__, start, _LANCZOS_STEPS * count, rng)
     for ritz in islice(steps, 1, _LANCZOS_STEPS):
         # As good as the float32 products that made the matrix.
         if ritz.residuals(count - GUARD).max() < 2e-7:

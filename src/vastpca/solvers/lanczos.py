@@ -43,18 +43,17 @@ class Ritz:
 
 def lanczos(
     apply: Callable[[np.ndarray], np.ndarray],
-    size: int,
-    width: int,
+    start: np.ndarray,
     capacity: int,
-    dtype: np.dtype,
     rng: np.random.Generator,
 ) -> Iterator[Ritz]:
     """Yield after each product. A full basis of `capacity` vectors shrinks to its best half."""
+    size, dtype = len(start), start.dtype
     capacity = min(capacity, size)
     basis = np.empty((capacity, size), dtype)
     projected = np.zeros((capacity, capacity))
     used = 0
-    block = _orthonormal(rng.standard_normal((size, min(width, size)), dtype), basis[:0], rng)
+    block = _orthonormal(start[:, :size], basis[:0], rng)
     while block.size:
         image = apply(block)
         new = slice(used, used + block.shape[1])

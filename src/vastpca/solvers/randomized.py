@@ -14,15 +14,22 @@ import numpy as np
 from vastpca.solvers.goal import GUARD, Estimate, Goal, beyond
 from vastpca.solvers.lanczos import lanczos
 from vastpca.streaming.matrix import StreamedMatrix
+from vastpca.streaming.profile import EmptyFeaturesError
 
 # Aim this far inside the goal, because the final pass rounds differently.
 _MARGIN = 1.25
+SAMPLE_EVERY, SAMPLE_STEPS = 12, 2
 
 
 class Krylov(NamedTuple):
     width: int
     capacity: int
     most_steps: int
+    sampled: bool = False  # start from a sample of the blocks
+
+
+class StepLimitError(Exception):
+    """The steps ran out before the residuals were small enough."""
 
 
 class RepeatedEigenvalueError(Exception):
@@ -32,9 +39,10 @@ class RepeatedEigenvalueError(Exception):
 def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[Estimate]:
     """Yield a guess when one more step should do, then the answer. Stop early if it is taken."""
     rng = np.random.default_rng(goal.seed)
-    steps = lanczos(
-        matrix.times_scatter, matrix.short, krylov.width, krylov.capacity, matrix.dtype, rng
-    )
+    start = rng.standard_normal((matrix.short, krylov.width), matrix.dtype)
+    if krylov.sampled:
+        start = _start_from_sample(matrix, start, krylov.capacity, rng)
+    steps = lanczos(matrix.times_scatter, start, krylov.capacity, rng)
     before, guessed = np.empty(0), False
     for ritz in islice(steps, krylov.most_steps):
         values, total = ritz.values, matrix.profile.squares.sum()
@@ -43,20 +51,35 @@ def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[E
             continue
         residuals = _MARGIN * ritz.residuals(k)
         if not goal.unmet(residuals, values[:k], beyond(values, k)).any():
-            check_multiplicity(values[:k], krylov.width)
+            _check_multiplicity(values[:k], krylov.width)
             yield goal.estimate(values, ritz.vectors(k), total)
             return
         if not guessed and len(before) == k:
             # The final pass measures residuals anyway, so let it try the next step's vectors.
             expected = residuals * np.minimum(2 * residuals / np.maximum(before, 1e-300), 1)
             if not goal.unmet(expected, values[:k], beyond(values, k)).any():
-                check_multiplicity(values[:k], krylov.width)
+                _check_multiplicity(values[:k], krylov.width)
                 guessed = True
                 yield goal.estimate(values, ritz.refined_vectors(k), total)
         before = residuals
+    raise StepLimitError
 
 
-def check_multiplicity(values: np.ndarray, width: int) -> None:
+def _start_from_sample(
+    matrix: StreamedMatrix, noise: np.ndarray, capacity: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Rough components of a few blocks, which save a pass or more over all of them."""
+    matrix.runtime.progress.say(f"starting from one block in {SAMPLE_EVERY}")
+    steps = lanczos(matrix.sample(SAMPLE_EVERY).times_scatter, noise, capacity, rng)
+    try:
+        *_, ritz = islice(steps, SAMPLE_STEPS)
+    except EmptyFeaturesError:
+        return noise
+    # Some noise stays, or a direction that the sample lacks altogether would never be found.
+    return ritz.refined_vectors(noise.shape[1]) + noise * (0.1 / len(noise) ** 0.5)
+
+
+def _check_multiplicity(values: np.ndarray, width: int) -> None:
     """Copies that the block missed would show in the residuals unless they lay this close."""
     firsts, lasts = values[: max(len(values) - width, 0)], values[width - 1 : -1]
     if ((lasts >= 0.99 * firsts) & (firsts > 1e-12 * values[0])).any():

@@ -1,13 +1,11 @@
 """How the long axis is cut: into spans, one a task, and those into blocks, one in memory a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from vastpca.sources.pieces import cut
 
 # The long-side results that a task gathers before it writes them.
 OUTPUT_BYTES = 16_000_000
-
-
-def cut(whole: slice, step: int) -> list[slice]:
-    return [slice(at, min(at + step, whole.stop)) for at in range(whole.start, whole.stop, step)]
 
 
 @dataclass(frozen=True)
@@ -20,6 +18,7 @@ class Layout:
     threads: int  # at work at once on each worker
     kept_blocks: int = 0  # stay decoded between passes, in all
     kept_block_bytes: int = 0
+    every: int = 1  # a sample has only one span in so many
 
     @property
     def n_blocks(self) -> int:
@@ -31,7 +30,13 @@ class Layout:
 
     @property
     def spans(self) -> list[slice]:
-        return cut(slice(0, self.long), self.block_rows * self.span_blocks)
+        spans = cut(slice(0, self.long), self.block_rows * self.span_blocks)
+        return spans[self.every // 2 :: self.every]
+
+    def sampled(self, every: int) -> "Layout":
+        """Short spans all along the axis, because samples often come sorted by group."""
+        span_blocks = max(self.span_blocks // every, 1)
+        return replace(self, span_blocks=span_blocks, kept_blocks=0, every=every)
 
     def blocks(self, span: slice) -> list[slice]:
         return cut(span, self.block_rows)

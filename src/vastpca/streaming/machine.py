@@ -32,11 +32,12 @@ def allowance(asked: int | None) -> int:
     under it. There, the request bounds what the job adds.
     """
     held = resident()
-    if asked is not None:
-        return asked + held if held > max(asked / 2, _OWN_FOOTPRINT) else asked
     texts = _cgroup("memory.max") + _cgroup("memory.limit_in_bytes", "memory")
     limits = [int(text[0]) - held for text in texts if text[0] != "max"]
-    return held + int(_DEFAULT_SHARE * min([psutil.virtual_memory().available, *limits]))
+    free = min([psutil.virtual_memory().available, *limits])
+    if asked is None:
+        return held + int(_DEFAULT_SHARE * free)
+    return min(asked + held if held > max(asked / 2, _OWN_FOOTPRINT) else asked, held + free)
 
 
 @cache

@@ -44,6 +44,11 @@ class StreamedMatrix:
             self._profile = self._learn(self.moments())
         return self._profile
 
+    def sample(self, every: int) -> "StreamedMatrix":
+        """One block in so many, as a matrix of its own. Reading it does not count as a pass."""
+        reader = replace(self._reader, layout=self.layout.sampled(every))
+        return StreamedMatrix(reader, self.runtime, Checkpoints(self.runtime), self._profile)
+
     def scatter(self) -> np.ndarray:
         """`A.T @ A`, in its lower triangle."""
         return self._reduce(Scatter())
@@ -118,7 +123,7 @@ class StreamedMatrix:
         moments, standard, _ = self.profile
         total = np.require(total, requirements="W")
         if not self._reader.recipe.center:
-            row = np.sqrt(self.layout.long) * moments.mean
+            row = np.sqrt(moments.observed[0]) * moments.mean
             total = FirstPassOverSamples(self._reader, reduction).with_rows(total, [row], Buffers())
         if standard.weight is not None:
             reduction.scale_columns(total, standard.weight)
@@ -136,12 +141,13 @@ class StreamedMatrix:
         return self._checkpoints.once(title, facts, operand, compute)
 
     def _fold(self, title: str, task: Any, merge: Any) -> Any:
+        row_bytes = self.short * self._reader.source.bytes_per_cell
         return self.runtime.fold(
             title,
             task,
             self.layout.spans,
             merge,
-            bytes_per_row=self.short * self._reader.source.bytes_per_cell,
+            bytes_per_row=row_bytes if self.layout.every == 1 else 0,
             threads=self.layout.threads,
             shelves=self._shelves,
         )

@@ -10,7 +10,8 @@ from vastpca.errors import RangeError
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.deviations import Deviations
 from vastpca.sources.base import Source
-from vastpca.streaming.layout import Layout, cut
+from vastpca.sources.pieces import cut
+from vastpca.streaming.layout import Layout
 from vastpca.streaming.projection import Sink
 from vastpca.streaming.reader import refuse_cell
 from vastpca.streaming.shelf import Shelf

@@ -8,7 +8,7 @@ import numpy as np
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.qr import stacked_r
 from vastpca.kernels.signs import pivots
-from vastpca.streaming.layout import cut
+from vastpca.sources.pieces import cut
 from vastpca.streaming.reader import Reader
 from vastpca.streaming.shelf import Shelf
 

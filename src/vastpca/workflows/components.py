@@ -10,7 +10,8 @@ from vastpca.results.publishing import Staging
 from vastpca.results.store import StoredArray, create_array
 from vastpca.solvers.goal import Estimate, Goal
 from vastpca.solvers.triplets import ZERO, Triplets, measure
-from vastpca.streaming.layout import Layout, cut
+from vastpca.sources.pieces import cut
+from vastpca.streaming.layout import Layout
 from vastpca.streaming.matrix import StreamedMatrix
 from vastpca.streaming.profile import Profile
 from vastpca.streaming.projection import Projection

@@ -10,7 +10,7 @@ from vastpca.planning.planner import FLOAT32, FLOAT64, Demand, plan_fit
 from vastpca.results.publishing import Staging
 from vastpca.solvers.goal import GUARD, TooFewComponentsError
 from vastpca.solvers.gram import gram
-from vastpca.solvers.randomized import RepeatedEigenvalueError, randomized
+from vastpca.solvers.randomized import RepeatedEigenvalueError, StepLimitError, randomized
 from vastpca.solvers.tsqr import tsqr
 from vastpca.sources.base import Source
 from vastpca.sources.views import transpose
@@ -36,8 +36,8 @@ class Solution:
 class _ShortfallError(Exception):
     """An attempt missed the goal, with the components that it reached, if it got that far."""
 
-    def __init__(self, components: Components | None = None, converged: bool = True) -> None:
-        self.components, self.converged = components, converged
+    def __init__(self, components: Components | None = None) -> None:
+        self.components = components
 
 
 def solve(
@@ -69,11 +69,17 @@ def solve(
             if demand.dtype == FLOAT64:
                 raise
             demand = replace(demand, dtype=FLOAT64)
+        except StepLimitError:
+            if not (exact := _instead(job, dataset.source, demand, "gram")):
+                raise _too_flat(job) from None
+            demand = exact
         except _ShortfallError as shortfall:
-            stronger = _stronger(job, dataset.source, plan, demand, shortfall.converged)
-            if stronger is None:
+            if demand.dtype == FLOAT32 or shortfall.components is None:
+                demand = replace(demand, dtype=FLOAT64)
+            elif plan.solver != "tsqr" and (exact := _instead(job, dataset.source, demand, "tsqr")):
+                demand = exact
+            else:
                 return Solution(prepared, plan, _last_resort(job, plan, shortfall.components))
-            demand = stronger
         plan = plan_fit(prepared.dataset.source, demand, job.runtime.resources())
 
 
@@ -103,37 +109,31 @@ def _attempt(
                 return components
     finally:
         matrix.release()
-    raise _ShortfallError(components, converged=components is not None)
+    raise _ShortfallError(components)
 
 
-def _stronger(
-    job: Job, source: Source, plan: Plan, demand: Demand, converged: bool
-) -> Demand | None:
-    """The next thing to try that fits in memory, cheapest first."""
-    choices = []
-    if job.options.solver == "auto" and not converged:
-        choices.append(replace(demand, solvers=("gram",)))
-    if demand.dtype == FLOAT32 and converged:
-        return replace(demand, dtype=FLOAT64)
-    if job.options.solver == "auto" and plan.solver != "tsqr" and converged:
-        choices.append(replace(demand, solvers=("tsqr",)))
-    for choice in choices:
-        try:
-            plan_fit(source, choice, job.runtime.resources())
-        except BudgetError:
-            continue
-        return choice
-    return None
+def _instead(job: Job, source: Source, demand: Demand, solver: str) -> Demand | None:
+    """The demand with another solver, if the choice is ours and that one fits in memory."""
+    if job.options.solver != "auto":
+        return None
+    demand = replace(demand, solvers=(solver,))
+    try:
+        plan_fit(source, demand, job.runtime.resources())
+    except BudgetError:
+        return None
+    return demand
 
 
-def _last_resort(job: Job, plan: Plan, components: Components | None) -> Components:
+def _too_flat(job: Job) -> AccuracyError:
+    return AccuracyError(
+        f"The randomized solver did not reach --tol {job.options.tol:g} in "
+        f"{job.runtime.progress.passes} passes: the spectrum is too flat. Raise --tol or "
+        "--memory, or ask for fewer components."
+    )
+
+
+def _last_resort(job: Job, plan: Plan, components: Components) -> Components:
     """Components within the rounding of the stored values are zero. Anything else is a failure."""
-    if components is None:
-        raise AccuracyError(
-            f"The randomized solver did not reach --tol {job.options.tol:g} in "
-            f"{job.runtime.progress.passes} passes: the spectrum is too flat. Raise --tol or "
-            "--memory, or ask for fewer components."
-        )
     stored = job.dataset.source.dtype
     if stored.kind == "f":
         components = components.with_zero_below(float(np.finfo(stored).eps))
