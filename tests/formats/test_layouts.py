@@ -7,7 +7,6 @@ import zarr
 
 from tests.reading import assert_reads, numbers, opened, whole
 from vastpca.errors import InputError
-from vastpca.formats.frames_in_zarr import write_frame
 
 X = numbers((5, 3))
 GENES, SAMPLES = ["01005", "g2", "g3", "g4", "gène"], ["a", "b", "c"]
@@ -130,14 +129,10 @@ def test_a_loom_layer_with_other_ids(container):
     assert_reads(stored.source, X + 1)
 
 
-def test_a_store_with_a_sheet(tmp_path):
+def test_coordinates_are_labels_unless_they_are_positions(tmp_path):
     dataset = xr.Dataset({"X": (("sample", "feature"), X[:3])}, {"feature": range(3)})
     dataset.assign_coords(sample=np.array(SAMPLES, object)).to_zarr(tmp_path, consolidated=False)
-    sheet = pd.DataFrame({"age": [3, 4, 5]})
-    write_frame(zarr.open_group(tmp_path).create_group("sheet"), sheet)
-    stored = opened(tmp_path, absent_chunks="error")
-    assert understood(stored) == ("rows", SAMPLES, None)
-    assert stored.rows.annotations["age"].tolist() == [3, 4, 5]
+    assert understood(opened(tmp_path)) == ("rows", SAMPLES, None)
     (tmp_path / "sample/c/0").unlink()
     with pytest.raises(InputError, match="sample/c/0"):
         opened(tmp_path)

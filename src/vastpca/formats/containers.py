@@ -86,7 +86,8 @@ class Node(ABC):
         """HDF5's references and ragged arrays are objects too."""
         if not self.is_array or self.dtype.kind not in "OSTU":
             return False
-        return self.dtype.kind != "O" or (self.dtype.metadata or {}).get("vlen") in (str, bytes)
+        about: Any = self.dtype.metadata or {}
+        return self.dtype.kind != "O" or about.get("vlen") in (str, bytes)
 
     @cached_property
     def attrs(self) -> dict[str, Any]:

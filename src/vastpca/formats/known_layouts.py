@@ -13,7 +13,6 @@ class Side(NamedTuple):
 
     ids: Node | None = None
     columns: Sequence[Node] = ()
-    sheet: Node | None = None  # all columns in one group, as `vastpca convert` writes them
 
 
 @dataclass(frozen=True)

@@ -94,10 +94,6 @@ def _axis(
         labels = ids.labels(request.absent_chunks)
         if ids.is_numeric and labels.equals(pd.RangeIndex(size).astype(str)):
             labels = None  # Positions are what an axis without labels has.
-    if fallback.sheet is not None:
-        from vastpca.formats.frames_in_zarr import read_frame
-
-        return Axis(labels, read_frame(fallback.sheet.raw)), []
     columns = [c for c in side.columns or fallback.columns if ids is None or c.path != ids.path]
     annotations, notes = read_annotations(columns, size, request.memory, layout.no_value)
     return Axis(labels, annotations), notes

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from vastpca.errors import InputError
+from vastpca.formats.containers import text
 from vastpca.formats.matrices import check_matrix, orientation, role
 from vastpca.formats.model import Axis, Stored
 from vastpca.formats.request import Request
@@ -113,8 +114,6 @@ def _open_xarray(array: Any, request: Request) -> Stored:
 
 
 def _xarray_axis(array: Any, dimension: Any) -> Axis:
-    from vastpca.formats.containers import text
-
     index = array.indexes.get(dimension)
     if index is not None:
         is_dates = isinstance(index, pd.DatetimeIndex)

@@ -119,6 +119,4 @@ def _side(root: Node, matrix: Node, axis: int, vectors: list[Node]) -> Side:
         texts = [v for v in vectors if v.is_text and matrix.shape[0] != matrix.shape[1]]
         return Side(next((v for v in texts if v.labels("fill").is_unique), None))
     tied = [v for v in vectors if v.dimensions == (dimension,) and v.name != dimension]
-    sheet = _group(matrix) / "sheet"
-    is_converted = dimension == "sample" and f"{sheet}/arrow".removeprefix("./") in root
-    return Side(ids, tied, root[str(sheet)] if is_converted else None)
+    return Side(ids, tied)

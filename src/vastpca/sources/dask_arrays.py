@@ -110,7 +110,9 @@ def _fetch(future: Any) -> Any:
     with suppress(KeyError):
         return worker.data[key]
     for holder in sync(worker.loop, worker.scheduler.who_has, keys=[key]).get(key, ()):
-        found = sync(worker.loop, get_data_from_worker, worker.rpc, [key], holder).get("data", {})
+        found: Any = sync(worker.loop, get_data_from_worker, worker.rpc, [key], holder).get(
+            "data", {}
+        )
         if key in found:
             return found[key]
     raise ClusterError(
