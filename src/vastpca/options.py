@@ -199,6 +199,14 @@ CONVERT_OPTIONS = (
     *(name for name, spec in SPECS.items() if spec.group in ("input", "resources")),
     *("normalize", "log", "features", "top_variable", "variable_by", "output", "overwrite"),
 )
+APPLY_OPTIONS = (
+    *(name for name, spec in SPECS.items() if spec.group == "resources"),
+    *("seed", "output", "overwrite"),
+)
+PROJECT_OPTIONS = (
+    *(name for name, spec in SPECS.items() if spec.group in ("input", "resources")),
+    *("log", "missing", "output", "overwrite"),
+)
 EXCLUSIVE = (("n_components", "variance"), ("scheduler", "scheduler_file", "workers", "cluster"))
 
 

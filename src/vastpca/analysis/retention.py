@@ -12,7 +12,9 @@ _ROUNDING = 1e-6  # Ratios that should add up to a fraction may miss it by this 
 Verdict = tuple[int | None, str]
 
 
-def retention(record: Record, fraction: float = 0.9) -> pd.DataFrame:
+def retention(
+    record: Record, fraction: float = 0.9, parallel: pd.DataFrame | None = None
+) -> pd.DataFrame:
     """One row a rule. `n_components` is missing where a rule needs more than were fitted."""
     check_share(fraction, "--fraction")
     verdicts = {
@@ -20,11 +22,32 @@ def retention(record: Record, fraction: float = 0.9) -> pd.DataFrame:
         "fraction": _fraction(record, fraction),
         "gavish-donoho": _gavish_donoho(record),
     }
+    if parallel is not None:
+        verdicts["permutation"] = _permutation(record, parallel)
     table = pd.DataFrame(
         [(rule, *verdict) for rule, verdict in verdicts.items()],
         columns=["rule", "n_components", "note"],
     )
     return table.astype({"n_components": "Int64"})
+
+
+def against_shuffled(record: Record, shuffled: np.ndarray) -> pd.DataFrame:
+    """Parallel analysis (Buja and Eyuboglu 1992), from one row of eigenvalues a permutation."""
+    values, threshold = eigenvalues(record), np.quantile(shuffled, 0.95, axis=0)
+    columns = {
+        "eigenvalue": values,
+        "shuffled_mean": shuffled.mean(axis=0),
+        "threshold": threshold,
+        "p": (1 + (shuffled >= values).sum(axis=0)) / (1 + len(shuffled)),
+        "keep": np.logical_and.accumulate(values > threshold * (1 + _ROUNDING)),
+    }
+    return pd.DataFrame(columns, record.components)
+
+
+def _permutation(record: Record, parallel: pd.DataFrame) -> Verdict:
+    if parallel.keep.all() and not _is_complete(record):
+        return _needs_more(record, "all stand above the shuffled data")
+    return int(parallel.keep.sum()), "above 95% of the eigenvalues of shuffled data"
 
 
 def _needs_more(record: Record, why: str) -> Verdict:

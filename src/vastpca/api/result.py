@@ -21,6 +21,7 @@ from vastpca.analysis import (
     variance,
 )
 from vastpca.analysis.lookup import Axis, Component, Components
+from vastpca.api.applying import Applying
 from vastpca.results.files import FilePath
 from vastpca.results.record import Record
 
@@ -39,7 +40,7 @@ def open_result(location: FilePath) -> "Result":
     return Result(open_record(os.fspath(location)))
 
 
-class Result:
+class Result(Applying):
     """A fitted PCA. Components are named 1 or "PC1"; arrays load when first used."""
 
     def __init__(self, record: Record, data: Any = None) -> None:
@@ -126,9 +127,12 @@ class Result:
         """Each component's eigenvalue, singular value, sum of squares and share of variance."""
         return variance.variance_table(self.record)
 
-    def retention(self, fraction: float = 0.9) -> pd.DataFrame:
-        """How many components to keep, by each rule."""
-        return retention.retention(self.record, fraction)
+    def retention(
+        self, fraction: float = 0.9, permutations: int | None = None, **options: Any
+    ) -> pd.DataFrame:
+        """How many components to keep, by each rule. `permutations` adds `parallel_analysis`."""
+        parallel = None if permutations is None else self.parallel_analysis(permutations, **options)
+        return retention.retention(self.record, fraction, parallel)
 
     def top_features(self, components: Components = None, n: int = 10) -> pd.DataFrame:
         """The `n` strongest features at each end of each component."""

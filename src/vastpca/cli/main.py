@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from vastpca import __version__
-from vastpca.cli import figures, jobs, questions
+from vastpca.cli import applying, figures, jobs, questions
 from vastpca.errors import VastPCAError
 
 
@@ -19,7 +19,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"vastpca {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (jobs, questions, figures):
+    for module in (jobs, questions, applying, figures):
         module.register(commands)
     return parser
 

@@ -6,7 +6,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import vastpca
+from vastpca.cli.arguments import add_options, given_options
 from vastpca.cli.output import add_output, deliver, print_table
+from vastpca.errors import OptionError
+from vastpca.options import SPECS
 
 if TYPE_CHECKING:
     from vastpca.api.result import Result
@@ -19,10 +22,14 @@ def register(commands: Any) -> None:
     add("--fraction", type=float, default=0.9, help="the share of variance to keep (default: 0.9)")
     add("--rules", action="store_true", help="only the table of how many components to keep")
     add("--json", action="store_true", help="print the facts of the fit as JSON")
+    add("--permutations", type=int, metavar="N", help="add parallel analysis, which reads the data")
+    _add_data_options(commands.choices["show"])
 
     add = _command(commands, _top, "top", "the strongest features at both ends of components")
     add("--components", **_list("PC", f"default: print {_COMPONENTS_PRINTED}, write all"))
     add("-n", type=int, default=10, help="features at each end (default: 10)")
+    add("--sample", metavar="ID", help="this sample's scores by feature, which reads its data")
+    _add_data_options(commands.choices["top"])
 
     add = _command(commands, _associate, "associate", "components against the sample sheet")
     add("--sheet", metavar="FILE", help="annotations beside those stored, joined by sample id")
@@ -68,6 +75,16 @@ def _command(
     return parser.add_argument
 
 
+def _add_data_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--data", nargs="+", metavar="INPUT", help="the fitted data, if it moved")
+    add_options(parser, ["resources"])
+
+
+def _data_options(given: Namespace) -> dict[str, Any]:
+    typed = given_options(given).items()
+    return {"data": given.data} | {k: v for k, v in typed if SPECS[k].group == "resources"}
+
+
 def _list(item: str, about: str) -> dict[str, Any]:
     """The settings of a flag that takes items between commas, and may be repeated."""
     return {
@@ -82,17 +99,21 @@ def _list(item: str, about: str) -> dict[str, Any]:
 def _show(result: "Result", given: Namespace) -> None:
     from vastpca.analysis.summary import describe
 
-    rules = result.retention(given.fraction)
+    rules = result.retention(given.fraction, given.permutations, **_data_options(given))
     if given.json:
         print(json.dumps(result.summary(), indent=2))
     if given.rules or given.output:
-        deliver(rules if given.rules else result.variance_table(), given, result.record)
+        as_rules = given.rules or given.permutations
+        deliver(rules if as_rules else result.variance_table(), given, result.record)
     elif not given.json:
         print(describe(result.record, rows=20), "\nHow many components to keep", sep="\n")
         print_table(rules)
 
 
 def _top(result: "Result", given: Namespace) -> None:
+    if given.sample is not None:
+        _explain(result, given)
+        return
     if given.output:
         deliver(result.top_features(given.components or None, given.n), given, result.record)
         return
@@ -101,6 +122,18 @@ def _top(result: "Result", given: Namespace) -> None:
         print(result.recipe(name))
         print_table(table.drop(columns="component"), rows=len(table))
         print()
+
+
+def _explain(result: "Result", given: Namespace) -> None:
+    if len(given.components) > 1:
+        raise OptionError("--sample explains one score at a time. Name one of --components.")
+    (component,) = given.components or [1]
+    table = result.explain(given.sample, component, **_data_options(given))
+    if given.output:
+        deliver(table, given, result.record)
+    else:
+        print(f"The score of {given.sample} is {table.term.sum():.4g}, the sum of these terms:")
+        print_table(table, rows=2 * given.n)
 
 
 def _associate(result: "Result", given: Namespace) -> None:

@@ -10,6 +10,7 @@ from vastpca.errors import OutputError
 from vastpca.results.record import Record
 
 FilePath = str | os.PathLike[str]
+_TABLE_SUFFIXES = (".tsv", ".txt", ".tab", ".csv", ".xlsx")
 
 
 @contextmanager
@@ -20,10 +21,10 @@ def writing(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
     target = Path(path).expanduser()
     partial = target.parent / f".partial-{secrets.token_hex(4)}{target.suffix}"
     try:
-        _check_free(target, overwrite)
+        check_free(target, overwrite)
         target.parent.mkdir(parents=True, exist_ok=True)
         yield partial
-        _check_free(target, overwrite)  # It may have appeared meanwhile.
+        check_free(target, overwrite)  # It may have appeared meanwhile.
         partial.replace(target)
     except OSError as error:
         raise OutputError(
@@ -45,7 +46,13 @@ def protect_inputs(path: FilePath, record: Record, *others: object) -> None:
                 raise OutputError(f"{path} is an input, and is never replaced. Change -o.")
 
 
-def _check_free(target: Path, overwrite: bool) -> None:
+def is_table(path: FilePath) -> bool:
+    """Whether an output that may be a table or a store is a table."""
+    return os.fspath(path).lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+
+
+def check_free(path: FilePath, overwrite: bool) -> None:
+    target = Path(path).expanduser()
     if target.exists() and not target.is_file():
         raise OutputError(f"{target} is not a regular file. Give -o the name of a file.")
     if target.exists() and not overwrite:

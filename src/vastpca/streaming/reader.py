@@ -16,7 +16,7 @@ from vastpca.streaming.profile import Recipe
 from vastpca.streaming.shelf import Shelf
 
 INFINITE = "is infinite. Replace it with a number, or with NaN to have it treated as missing."
-MISSING = "is missing. Use --missing mean, drop or lowrank to go on."
+MISSING = "is missing (NaN). Use --missing mean, drop or lowrank to go on."
 
 
 def refuse_cell(

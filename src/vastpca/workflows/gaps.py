@@ -25,6 +25,7 @@ MOST_ROUNDS = 30
 MOST_STEPS = 30
 # Estimates that move by less than this share of the noise gain nothing from another round.
 _SETTLED = 0.02
+_DOUBT_LEFT = 0.35  # after each round
 _TOLERANCE = 1e-6
 _FACTORS_HELD = 7
 _FLOAT64 = np.dtype(np.float64)
@@ -83,20 +84,23 @@ def learn(job: Job, source: Source, record: Record) -> tuple[GapModel, str]:
         moved = found.values[:, 0] * left[0, 0]
         right, values, turn = np.linalg.svd(found.values[:, 1:], full_matrices=False)
         total = found.squares - n * moved @ moved
-        weights, noise = _shrinkage(values, total, (n, p), missing)
+
+        # The errors of early estimates make components of their own, which would keep them in
+        # place. So a component counts only once it exceeds what those errors may still amount to.
+        doubt = total * missing / (n * p) * _DOUBT_LEFT**round_
+        weights, noise = _shrinkage(values, total, (n, p), missing, doubt)
         kept = len(weights)
-        matrix = replace(matrix, centre=matrix.centre + moved * matrix.scale)
         scores = left[:, 1:] @ (turn[:kept].T * values[:kept] * weights)
-        matrix = replace(
-            matrix, source=Filled(source, _term(matrix, scores, right[:, :kept]), _FLOAT64)
-        )
-        change = n**2 * (moved @ moved) / max(missing, 1)
-        settled = round_ > 0 and change <= max(_SETTLED**2 * noise, _TOLERANCE**2 * total / (n * p))
-        if settled:
+        matrix = replace(matrix, centre=matrix.centre + moved * matrix.scale)
+        term = _term(matrix, scores, right[:, :kept])
+        matrix = replace(matrix, source=Filled(source, term, _FLOAT64))
+
+        step = n**2 * (moved @ moved) / missing
+        if settled := round_ > 0 and step <= _SETTLED**2 * noise and doubt <= noise * max(n, p):
             break
     model = GapModel(matrix.centre, matrix.scale, right[:, :kept] * np.sqrt(weights))
-    note = f"Estimated {missing:,} missing values from {kept} components"
-    return model, note + ("." if settled else f"; they still moved after {MOST_ROUNDS} rounds.")
+    note = f"Estimated {missing:,} missing values from {np.count_nonzero(weights)} components"
+    return model, note + ("." if settled else f", in the limit of {MOST_ROUNDS} rounds.")
 
 
 def regress(
@@ -131,20 +135,20 @@ def regress(
 
 
 def _shrinkage(
-    values: np.ndarray, total: float, shape: tuple[int, int], missing: int
+    values: np.ndarray, total: float, shape: tuple[int, int], missing: int, doubt: float = 0
 ) -> tuple[np.ndarray, float]:
     """The share of each leading component that is not noise, and the noise's variance.
 
     Generalised cross-validation chooses how many components count.
     """
     (n, p), ranks = shape, np.arange(1, len(values) + 1)
-    left_over = np.maximum(total - np.cumsum(values**2), 1e-14 * total)
+    left_over = np.maximum(total - np.cumsum(values**2), 1e-9 * total)
     freedom = (n - 1 - ranks) * (p - ranks) - missing
     if freedom[0] <= 0 or total <= 0:
         return np.zeros(1), total
     best = np.argmin((left_over / np.maximum(freedom, 1) ** 2.0)[freedom > 0])
     noise = left_over[best] / freedom[best]
-    floor = noise * max(n - 1, p)
+    floor = max(noise * max(n - 1, p), doubt)
     return np.clip(1 - floor / np.maximum(values[: best + 1] ** 2, floor), 0, 1 - 1e-6), noise
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from vastpca.errors import InputError
 from vastpca.formats.model import Dataset
@@ -11,11 +12,12 @@ from vastpca.results.publishing import Staging
 from vastpca.results.record import Record
 from vastpca.results.store import write_record
 from vastpca.streaming.products import Standardised
+from vastpca.workflows.convert import Conversion
+from vastpca.workflows.delivery import frame_attrs, origin, written
 from vastpca.workflows.gaps import GapModel
 from vastpca.workflows.job import Job
 from vastpca.workflows.preprocess import Preprocessor, naming_cells
 from vastpca.workflows.products import multiply
-from vastpca.workflows.provenance import provenance
 from vastpca.workflows.replay import Replayed, replay
 
 # A combination of components with less of its weight on the features present would come out
@@ -30,22 +32,22 @@ class Projected(NamedTuple):
     scores: np.ndarray | None  # None if they went to a store
 
 
-def project(job: Job, record: Record, k: int) -> Projected:
-    replayed = replay(job, record)
+def project(job: Job, record: Record, k: int) -> pd.DataFrame | Conversion:
+    replayed, components = replay(job, record), record.components[:k]
     if job.options.missing == "drop":
         replayed = _complete(job, replayed)
     if job.options.output is None:
-        projected = _projected(job, record, replayed, k)
+        dataset, coverage, scores = _projected(job, record, replayed, k)
         job.check_unchanged()
-        return projected
+        frame = pd.DataFrame(scores, dataset.samples.rename("sample"), components, copy=False)
+        frame.attrs = frame_attrs(dataset) | {"coverage": coverage}
+        return frame
     with job.publishing() as staging:
-        projected = _projected(job, record, replayed, k, staging)
-        dataset, origin = projected.dataset, provenance(job)
-        attrs = {key: origin[key] for key in ("inputs", "fingerprints", "versions")}
-        attrs |= {"coverage": projected.coverage, "notes": list(dataset.notes)}
-        labels = {"sample": dataset.samples, "component": record.components[:k]}
+        dataset, coverage, _ = _projected(job, record, replayed, k, staging)
+        attrs = origin(job, dataset) | {"coverage": coverage}
+        labels = {"sample": dataset.samples, "component": components}
         job.runtime.call(write_record, staging, labels, attrs, dataset.sheet)
-    return projected
+    return written(job, dataset, (len(dataset.samples), k), record.arrays["loadings"].dtype)
 
 
 def fitted_data(job: Job, record: Record, points: np.ndarray | None = None) -> Dataset:
@@ -64,7 +66,9 @@ def fitted_data(job: Job, record: Record, points: np.ndarray | None = None) -> D
             f"{job.dataset.parts[0].name} does not give the stored scores, so it is not the data "
             "that was fitted. Give that data, or fit this one."
         )
-    return (replay(job, record, np.arange(n)) if points is None else replayed).dataset
+    if points is not None:
+        return replayed.dataset
+    return replace(replay(job, record, np.arange(n)).dataset, sheet=record.sheet, notes=())
 
 
 def filled(job: Job, record: Record, replayed: Replayed) -> Dataset:
