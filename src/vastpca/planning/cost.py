@@ -7,7 +7,7 @@ from vastpca.streaming.layout import Layout
 
 _FLOP = 1 / 200e9  # float32, in BLAS
 _BYTE_IN_MEMORY = 1 / 10e9
-_BYTE_DECODED = 1 / 1e9
+_BYTE_DECODED = 1 / 0.5e9  # from a disk, and decompressed
 _BYTE_FRESH = 1 / 1e9  # of memory that the process has not touched before
 _BLOCK = 3e-4  # Python's share
 # A product with a narrow operand costs as much as if the operand were this much wider.

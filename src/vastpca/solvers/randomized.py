@@ -18,7 +18,7 @@ from vastpca.streaming.profile import EmptyFeaturesError
 
 # Aim this far inside the goal, because the final pass rounds differently.
 _MARGIN = 1.25
-SAMPLE_EVERY, SAMPLE_STEPS = 12, 2
+SAMPLE_EVERY, SAMPLE_STEPS = 12, 3
 
 
 class Krylov(NamedTuple):
