@@ -3,8 +3,10 @@
 import json
 import logging
 import os
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -59,13 +61,24 @@ def _usable(client: Any) -> Client:
 
 
 def _connect(target: Any, options: Options) -> Client:
+    outcome: Future[Client] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(Client(target, timeout=options.timeout, set_as_default=False))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    # Dask's timeout does not cover a port that accepts and then says nothing, as a dead tunnel's.
+    threading.Thread(target=attempt, daemon=True).start()
     try:
-        return Client(target, timeout=options.timeout, set_as_default=False)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        return outcome.result(options.timeout + 1)
+    except Exception as error:
+        cause = reason(error) if outcome.done() else f"no answer in {options.timeout:g} s"
         address = redacted(getattr(target, "scheduler_address", target))
         stale = f", and that {options.scheduler_file} is not left from an earlier one"
         raise ClusterError(
-            f"Cannot connect to the scheduler {address}: {reason(error)}. Check that it runs, "
+            f"Cannot connect to the scheduler {address}: {cause}. Check that it runs, "
             f"that Dask's TLS settings match it{stale if options.scheduler_file else ''}."
         ) from None
 

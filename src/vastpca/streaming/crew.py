@@ -15,6 +15,7 @@ from distributed import Client
 from vastpca import __version__
 from vastpca.errors import ClusterError, InputError, VastPCAError, listing
 from vastpca.streaming import on_worker
+from vastpca.streaming.on_scheduler import forget_dead_workers
 from vastpca.streaming.progress import Progress
 from vastpca.streaming.runtime import Resources
 
@@ -37,6 +38,7 @@ class Crew:
         self._checks: list[tuple[bytes, str, Any]] = []  # each with one worker and its answer
         self._admitted: dict[str, bool] = {}
         self._planned = 0
+        self._lost_any = False
         with self._asking():
             try:
                 version = client.run_on_scheduler(*_VERSION_PROBE, callback_timeout=timeout)
@@ -115,6 +117,9 @@ class Crew:
     def _refresh(self) -> dict[str, int]:
         with self._asking():
             threads = self.client.nthreads(callback_timeout=self.timeout)
+            self._lost_any |= bool(self._threads.keys() - threads.keys())
+            if self._lost_any and threads.keys() != self._threads.keys():
+                self.client.run_on_scheduler(forget_dead_workers, callback_timeout=self.timeout)
         newcomers = sorted(threads.keys() - self._threads.keys())
         versions = self._run(newcomers, *_VERSION_PROBE, callback_timeout=self.timeout)
         for address, version in versions.items():
