@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vastpca.errors import listing
 from vastpca.formats.model import Dataset
 from vastpca.planning.plan import Plan
 from vastpca.planning.planner import Demand, plan_fit, plan_survey
@@ -34,7 +35,7 @@ class Inspection:
         storage = "" if dataset.source.density is None else f", {dataset.source.density:.1%} stored"
         rows.append(("matrix", f"{n:,} samples x {p:,} features, {dataset.source.dtype}{storage}"))
         if len(dataset.sheet.columns):
-            rows.append(("sheet", ", ".join(map(str, dataset.sheet.columns))))
+            rows.append(("sheet", listing(dataset.sheet.columns, 20)))
         return rows + [("note", note) for note in dataset.notes] + self.plan.rows()
 
     def summary(self) -> dict[str, Any]:
