@@ -45,7 +45,7 @@ def test_variable_genes_and_slots_are_those_of_scanpy(adata):
 
 def test_slots_are_filled_by_id(adata):
     result = vastpca.fit(adata, n_components=3, top_variable=40)
-    other = adata[[7, 3, 50], ::-1].copy()
+    other = adata[[7, 3, 50], adata.var_names[::-1]].copy()
     result.annotate(other)
     np.testing.assert_array_equal(other.obsm["X_pca"], result.scores.loc[["c7", "c3", "c50"]])
     wanted = result.loadings.reindex(other.var_names, fill_value=0)

@@ -9,22 +9,16 @@ import pytest
 import zarr
 from scipy import sparse
 
+from tests.reading import opened, whole
 from vastpca.errors import InputError
-from vastpca.formats.registry import open_stored
-from vastpca.formats.request import Request
-from vastpca.kernels.buffers import Buffers
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
 X = np.random.default_rng(0).poisson(0.7, (30, 12)).astype("f4")
 
 
-def opened(item, **asked):
-    return open_stored(item, Request(scratch=str, memory=10**9, **asked))
-
-
 def dense(stored):
-    values = stored.source.read(*(slice(0, size) for size in stored.source.shape), Buffers())
+    values = whole(stored.source)
     return values.toarray() if sparse.issparse(values) else values
 
 

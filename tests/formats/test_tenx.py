@@ -1,6 +1,5 @@
 import gzip
 import io
-import itertools
 
 import h5py
 import numpy as np
@@ -10,24 +9,16 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.io import mmwrite
 
-from tests.formats.test_anndata import dense
+from tests.reading import opened, whole
 from vastpca.errors import BudgetError, InputError
-from vastpca.formats.registry import open_stored
-from vastpca.formats.request import Request
 
 COUNTS = np.array([[1, 0, 2], [0, 0, 3], [4, 5, 0], [60, 70, 80]])
 KINDS = ["Gene Expression"] * 3 + ["Antibody Capture"]
 BANNER = "%%MatrixMarket matrix coordinate integer general\n"
 
 
-@pytest.fixture
-def opened(tmp_path):
-    paths = (str(tmp_path / f"scratch{number}") for number in itertools.count())
-
-    def open_one(item, memory=10**9, **asked):
-        return open_stored(item, Request(scratch=paths.__next__, memory=memory, **asked))
-
-    return open_one
+def dense(stored):
+    return whole(stored.source).toarray()
 
 
 def market(matrix, **settings):
@@ -66,7 +57,7 @@ def write_hdf5(folder):
 
 
 @pytest.mark.parametrize("write", [write_hdf5, write_folder, lambda f: write_folder(f, "GSM1_")])
-def test_genes_are_taken_unless_another_feature_type_is_named(tmp_path, opened, write):
+def test_genes_are_taken_unless_another_feature_type_is_named(tmp_path, write):
     path = write(tmp_path)
     stored = opened(path)
     np.testing.assert_array_equal(dense(stored), COUNTS[:3])
@@ -81,16 +72,16 @@ def test_genes_are_taken_unless_another_feature_type_is_named(tmp_path, opened, 
         opened(path, dataset="Peaks")
 
 
-def test_a_genome_can_be_chosen(tmp_path, opened):
+def test_a_genome_can_be_chosen(tmp_path):
     np.testing.assert_array_equal(dense(opened(write_hdf5(tmp_path), dataset="mouse")), COUNTS[1:2])
 
 
-def test_one_of_several_version_2_genomes_must_be_named(data, opened):
+def test_one_of_several_version_2_genomes_must_be_named(data):
     with pytest.raises(InputError, match=r"another_genome, hg19_chr21\. Name one with --dataset"):
         opened(data / "tenx/v2_multiple_genomes.h5")
 
 
-def test_the_lists_of_a_folder_must_fit_its_matrix(tmp_path, opened):
+def test_the_lists_of_a_folder_must_fit_its_matrix(tmp_path):
     (write_folder(tmp_path) / "barcodes.tsv.gz").unlink()
     with pytest.raises(InputError, match=r"no barcodes\.tsv beside it"):
         opened(tmp_path)
@@ -105,7 +96,7 @@ def test_the_lists_of_a_folder_must_fit_its_matrix(tmp_path, opened):
     kind=st.sampled_from(["general", "symmetric", "pattern", "shuffled"]),
     memory=st.sampled_from([10_000, 10**9]),
 )
-def test_entries_in_any_order_and_any_memory(tmp_path, opened, seed, density, kind, memory):
+def test_entries_in_any_order_and_any_memory(tmp_path, seed, density, kind, memory):
     matrix = sparse.random_array((20, 20), density=density, rng=seed)
     settings = {"symmetry": "general"}
     if kind == "symmetric":
@@ -116,7 +107,7 @@ def test_entries_in_any_order_and_any_memory(tmp_path, opened, seed, density, ki
         order = np.random.default_rng(seed).permutation(np.tile(np.arange(matrix.nnz), 2))
         matrix = sparse.coo_array((matrix.data[order], [c[order] for c in matrix.coords]), (20, 20))
     (path := tmp_path / "bare.mtx").write_bytes(market(matrix, **settings) + b"\n\n")
-    stored = opened(path, memory)
+    stored = opened(path, tmp_path, memory)
     np.testing.assert_array_equal(dense(stored), matrix.toarray())
     assert stored.source.density is not None
     assert stored.source.in_memory or memory == 10_000
@@ -136,13 +127,13 @@ def test_entries_in_any_order_and_any_memory(tmp_path, opened, seed, density, ki
         (BANNER.replace("integer", "complex") + "1 1 1\n1 1 1 1\n", "only real numbers"),
     ],
 )
-def test_damaged_matrix_market(tmp_path, opened, content, problem):
+def test_damaged_matrix_market(tmp_path, content, problem):
     (tmp_path / "bare.mtx").write_text(content)
     with pytest.raises(InputError, match=problem):
         opened(tmp_path / "bare.mtx")
 
 
-def test_a_vast_declared_shape_is_refused_before_anything_is_allocated(tmp_path, opened):
+def test_a_vast_declared_shape_is_refused_before_anything_is_allocated(tmp_path):
     (tmp_path / "bare.mtx").write_text(BANNER + f"{10**12} 2 1\n1 1 1\n")
     with pytest.raises(BudgetError, match="--memory"):
         opened(tmp_path / "bare.mtx")

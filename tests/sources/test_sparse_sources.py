@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from tests.reading import whole
 from vastpca.errors import InputError
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources import sparse as sparse_sources
@@ -23,10 +24,6 @@ spans = st.lists(st.integers(0, 20), min_size=2, max_size=2).map(lambda ends: sl
 def source_of(data, indices, indptr, shape):
     vectors = Vectors(*(ArraySource(np.array(v)[:, None]) for v in (data, indices, indptr)))
     return SparseSource("X", vectors, shape, "csr")
-
-
-def read_all(source):
-    return source.read(*(slice(0, size) for size in source.shape), Buffers())
 
 
 def untidy(seed, layout):
@@ -69,7 +66,7 @@ def test_any_rectangle_is_read_in_canonical_form(tmp_path, storage, seed, layout
 def test_other_scipy_formats(layout):
     dense = np.tril(np.arange(12).reshape(4, 3))
     source = SparseArraySource(sparse.coo_array(dense).asformat(layout))
-    np.testing.assert_array_equal(read_all(source).toarray(), dense)
+    np.testing.assert_array_equal(whole(source).toarray(), dense)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +93,7 @@ def test_only_real_matrices_are_taken(matrix):
 )
 def test_damage_is_refused(indices, indptr, problem):
     with pytest.raises(InputError, match=problem):
-        read_all(source_of([1.0, 2.0, 3.0], indices, indptr, (2, 3)))
+        whole(source_of([1.0, 2.0, 3.0], indices, indptr, (2, 3)))
 
 
 def test_more_values_than_32_bits_can_count(tmp_path):

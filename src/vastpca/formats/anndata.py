@@ -45,7 +45,7 @@ def open_anndata(root: Node, request: Request) -> Stored:
 def choose_matrix(present: Collection[str], dataset: str | None, place: str) -> str:
     """Which of `X`, `layers/NAME` and `raw` the user means."""
     wanted = (dataset or "X").strip("/")
-    for name in (wanted, f"layers/{wanted}", {"raw/X": "raw", "raw.X": "raw"}.get(wanted)):
+    for name in ("raw" if wanted in ("raw/X", "raw.X") else wanted, f"layers/{wanted}"):
         if name in present:
             return name
     remedy = f"Set --dataset to one of: {listing(present, 20)}." if present else "It has no other."

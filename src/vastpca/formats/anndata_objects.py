@@ -48,7 +48,7 @@ def _frame(table: Any) -> pd.DataFrame:
 def _source(matrix: Any, request: Request) -> Source:
     if not isinstance(matrix, abc.CSRDataset | abc.CSCDataset):
         return open_object(matrix, replace(request, dataset=None)).source
-    group = matrix.group  # type: ignore[union-attr]
+    group: Any = matrix.group
     if not is_instance(group, "h5py", "Group"):
         return open_object(read_elem_lazy(group), request).source
     from vastpca.formats.hdf5_nodes import Hdf5Node

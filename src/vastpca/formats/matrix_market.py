@@ -17,8 +17,9 @@ from vastpca.formats.tables.values import ParsedSource
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources import locations
 from vastpca.sources.base import Source
-from vastpca.sources.sparse import SparseArraySource, save_sparse
+from vastpca.sources.sparse import SparseArraySource
 from vastpca.sources.stacked import stack
+from vastpca.sources.staged import stage_tile
 
 _BANNER = re.compile(
     r"%%MatrixMarket\s+matrix\s+coordinate\s+(real|double|integer|pattern)\s+(\S+)", re.IGNORECASE
@@ -41,8 +42,10 @@ def read_matrix_market(
     room = max(1, min(request.memory // _BYTES_PER_ENTRY, _MOST_ENTRIES))
 
     def keep(matrix: csr_array) -> Source:
-        small = count * _BYTES_PER_ENTRY <= request.memory
-        return SparseArraySource(matrix) if small else save_sparse(matrix, request.scratch())
+        if count * _BYTES_PER_ENTRY <= request.memory:
+            return SparseArraySource(matrix)
+        whole = slice(0, matrix.shape[0]), slice(0, width)
+        return stage_tile(SparseArraySource(matrix), *whole, request.scratch(), Buffers())
 
     runs: list[Run] = []
     ends = np.zeros(height, np.int64)

@@ -115,16 +115,16 @@ def _stored(
     check_length(name, len(cells), "barcodes", source.shape[1])
     column = id_column(features.columns, request.feature_labels or "id", "feature_labels", name)
     kept = _chosen(features, request.dataset, name)
-    notes, dataset = (), None
+    notes, dataset = [], None
     if len(kept) < len(features):
         dataset = request.dataset or _GENES
         left_out = f"{len(features) - len(kept):,} features other than those of {dataset}"
-        notes = (f"{left_out} were left out. Pass --dataset all to keep them.",)
+        notes.append(f"{left_out} were left out. Pass --dataset all to keep them.")
     features = features.iloc[kept].reset_index(drop=True)
     genes = Axis(pd.Index(features[column]).rename(None), features.drop(columns=column))
-    evidence = "10x stores cells in columns"
+    described = ("columns", "10x stores cells in columns", dataset, tuple(notes))
     source = select(source, kept, None)
-    return Stored(name, format, source, genes, Axis(cells), "columns", evidence, dataset, notes)
+    return Stored(name, format, source, genes, Axis(cells), *described)
 
 
 def _chosen(features: pd.DataFrame, dataset: str | None, place: str) -> np.ndarray:

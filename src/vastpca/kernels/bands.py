@@ -2,7 +2,7 @@
 
 A matrix is cut into bands of `BAND` rows, and each band is stored column by column. Whatever a
 product holds for one band's rows then stays in the processor's cache, while a column's own
-numbers stay in registers. The fullest columns come first, which halves the work of a Gram matrix.
+numbers stay in registers. The fullest columns come first, which shortens a Gram matrix's work.
 """
 
 from typing import Any, NamedTuple
@@ -11,8 +11,10 @@ import numpy as np
 
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.jit import kernel
+from vastpca.kernels.lanes import prefetch
 
 BAND = 2048
+_AHEAD = 4
 
 
 class Bands(NamedTuple):
@@ -103,6 +105,9 @@ def _place(
             place = cursors[band, column]
             cursors[band, column] = place + 1
             rows[place], values[place] = row % np.uint64(BAND), value
+            # Thousands of columns grow at once, far more than the processor can foresee.
+            prefetch(rows, place + _AHEAD)
+            prefetch(values, place + _AHEAD)
             if abs(value) < tiny and values[place] != value:
                 underflowed = True
     return underflowed
@@ -114,14 +119,13 @@ def deviations(bands: Bands, features_across: bool, centre: Any) -> np.ndarray:
     totals = np.zeros((len(centre), 5))
     for band, starts in enumerate(bands.starts):
         for slot, column in enumerate(bands.order):
+            start, stop = starts[slot], starts[slot + 1]
             if features_across:
-                _add_deviations(
-                    bands.values, starts[slot], starts[slot + 1], centre, totals, column
-                )
-                continue
-            for at in range(starts[slot], starts[slot + 1]):
-                row = band * BAND + bands.rows[at]
-                _add_deviations(bands.values, at, at + np.uint64(1), centre, totals, row)
+                _add_deviations(bands.values, start, stop, centre, totals, column)
+            else:
+                for at in range(start, stop):
+                    row = band * BAND + bands.rows[at]
+                    _add_deviations(bands.values, at, at + np.uint64(1), centre, totals, row)
     return totals
 
 
@@ -130,7 +134,7 @@ def _add_deviations(
     values: Any, start: int, stop: int, centre: Any, totals: Any, feature: int
 ) -> None:
     """How many are missing and how many not, and the sums of these, their squares and sizes."""
-    count, total, squares, sizes = 0, 0.0, 0.0, 0.0
+    count, total, squares, sizes = 0.0, 0.0, 0.0, 0.0
     for at in range(start, stop):
         if not np.isnan(values[at]):
             deviation = values[at] - centre[feature]
@@ -138,17 +142,21 @@ def _add_deviations(
             total += deviation
             squares += deviation * deviation
             sizes += abs(deviation)
-    for place, amount in enumerate(
-        (float(stop - start) - count, float(count), total, squares, sizes)
-    ):
+    for place, amount in enumerate((stop - start - count, count, total, squares, sizes)):
         totals[feature, place] += amount
 
 
 @kernel
 def standardise(
-    bands: Bands, features_across: bool, fill: Any, offset: Any, weight: Any, full: Any, less: Any
+    bands: Bands,
+    features_across: bool,
+    fill: Any,
+    offset: Any,
+    weight: Any,
+    full: Any,
+    sample_mean: Any,
 ) -> None:
-    """In place: fill, add the feature's offset, take the sample's `less` if it is full, weigh."""
+    """In place: fill what is missing, centre the features that are full, and weigh all."""
     for band, starts in enumerate(bands.starts):
         for slot, column in enumerate(bands.order):
             for at in range(starts[slot], starts[slot + 1]):
@@ -156,7 +164,7 @@ def standardise(
                 sample, feature = (row, column) if features_across else (column, row)
                 value = fill[feature] if np.isnan(bands.values[at]) else bands.values[at]
                 if full[feature]:
-                    value += offset[feature] - less[sample]
+                    value += offset[feature] - sample_mean[sample]
                 bands.values[at] = value * weight[feature]
 
 

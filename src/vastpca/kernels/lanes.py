@@ -7,11 +7,13 @@ vectors into whatever registers the processor has. Arrays are C-ordered, with `L
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 LANES = 32
+
+intrinsic: Any = extending.intrinsic  # Its annotations count an argument that callers omit.
 
 
 class Lanes(types.Type):
@@ -73,3 +75,18 @@ def plus_multiple(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
         return builder.fadd(args[0], product, flags=["contract"])
 
     return total(total, total.dtype, total), emit
+
+
+@intrinsic
+def prefetch(_: Any, vector: Any, at: Any) -> Any:
+    """Start to fetch a place of a 1-D array that will be written. It may lie past the end."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        first = context.make_array(vector)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(first, [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        fetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        for_writing, into_nearest_cache, as_data = map(cgutils.int32_t, (1, 3, 1))
+        builder.call(fetch, [address, for_writing, into_nearest_cache, as_data])
+
+    return types.void(vector, types.intp), emit

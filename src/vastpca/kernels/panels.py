@@ -17,11 +17,11 @@ _ONE, _TWO = np.uint64(1), np.uint64(2)
 
 
 class Room(NamedTuple):
-    """Arrays of `LANES` columns to work in. Those with a row for each slot follow `panel`."""
+    """Arrays of `LANES` columns to work in."""
 
-    panel: np.ndarray
-    operand: np.ndarray
-    back: np.ndarray
+    panel: np.ndarray  # a row for each of a band's
+    operand: np.ndarray  # a row for each slot
+    back: np.ndarray  # likewise
 
 
 @kernel

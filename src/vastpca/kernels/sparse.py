@@ -51,6 +51,7 @@ class SparseBlock:
 
     def round_trip(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
         bands, _, factor = self._terms
+        # Always a read-only view, or the loops would be compiled twice.
         operand = np.broadcast_to(np.ascontiguousarray(right), right.shape)
         product = np.empty((bands.height, right.shape[1]), self.dtype)
         lanes = self._lanes(BAND + 2 * self.width, buffers)
@@ -66,9 +67,8 @@ class SparseBlock:
         """Rows that start on a cache line, so that no load straddles two."""
         size = height * LANES * self.dtype.itemsize
         memory = buffers.array((size + _CACHE_LINE,), np.uint8)
-        return (
-            memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(self.dtype).reshape(-1, LANES)
-        )
+        start = -memory.ctypes.data % _CACHE_LINE
+        return memory[start : start + size].view(self.dtype).reshape(height, LANES)
 
     def squared_norms(self, axis: int) -> np.ndarray:
         bands, *factors = self._terms

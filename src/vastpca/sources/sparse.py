@@ -37,11 +37,9 @@ class SparseSource(Source):
         self.dtype, self.in_memory = vectors.data.dtype, vectors.data.in_memory
         lines, self.length = self._by_line(*self.shape)
         if vectors.indptr.shape[0] != lines + 1 or self.length < 0:
-            raise damaged(
-                self.name, f"its indptr does not fit its shape, {shape[0]:,} x {shape[1]:,}"
-            )
+            raise damaged(name, f"its indptr does not fit its shape, {shape[0]:,} x {shape[1]:,}")
         if not all(vector.dtype.kind in "iu" for vector in vectors[1:]):
-            raise damaged(self.name, "its indices or indptr are not integers")
+            raise damaged(name, "its indices or indptr are not integers")
 
         pointers = self._pointers(slice(0, lines), Buffers())
         stored = int(pointers[-1] - pointers[0])
@@ -50,9 +48,8 @@ class SparseSource(Source):
         runs = (1 << power for power in range(lines.bit_length()))
         self.fullest = [int((pointers[run:] - pointers[:-run]).max()) for run in runs]
         chunk = max(vectors.data.chunks[0], vectors.indices.chunks[0])
-        self.chunks = self._by_line(
-            max(1, min(chunk * lines // max(stored, 1), lines)), self.length
-        )
+        lines_a_chunk = max(1, min(chunk * lines // max(stored, 1), lines))
+        self.chunks = self._by_line(lines_a_chunk, self.length)
 
     def _by_line(self, of_rows: Any, of_columns: Any) -> tuple[Any, Any]:
         return (of_rows, of_columns) if self.layout == "csr" else (of_columns, of_rows)
@@ -104,19 +101,16 @@ class SparseSource(Source):
     def overhead(self, height: int, width: int) -> int:
         count, part = self._by_line(height, width)
         most = sum(full for power, full in enumerate(self.fullest) if count >> power & 1)
-        at_once, copied = most, 0
+        at_once, spare = most, most  # Unsorted lines are copied.
         if part < self.length:
             at_once = min(most, self._piece() + sum(self.fullest[:1]))
             most = min(most, count * part)
-            copied = at_once
-        value_bytes = self.dtype.itemsize + 4
-        # Beyond the average, which is what the planner allows for.
-        excess = max(0.0, most - height * width * (self.density or 0))
+            spare = most + 2 * at_once  # The pieces lie beside their concatenation.
+        beyond_average = max(0.0, most - height * width * (self.density or 0))
         reading = sum(vector.overhead(at_once, 1) for vector in self.vectors[:2])
         wide_indices = at_once * 8 * (self.vectors.indices.dtype != np.int32)
-        # One more copy: to sort unsorted lines, or to join pieces.
-        copies = (most + 2 * copied) * value_bytes
-        return int(excess * BYTES_IN_USE + reading + wide_indices + copies + 24 * count)
+        held = beyond_average * BYTES_IN_USE + spare * (self.dtype.itemsize + 4)
+        return int(held + reading + wide_indices + 24 * count)
 
     def fingerprints(self) -> dict[str, Any]:
         return {k: v for vector in self.vectors for k, v in vector.fingerprints().items()}
@@ -149,9 +143,8 @@ def save_sparse(matrix: Any, path_prefix: str) -> Source:
         vector.tofile(path)
         return RawSource(path, (len(vector), 1), vector.dtype, temporary=True)
 
-    return SparseSource(
-        path_prefix, Vectors(*map(saved, Vectors._fields)), matrix.shape, matrix.format
-    )
+    vectors = Vectors(*map(saved, Vectors._fields))
+    return SparseSource(path_prefix, vectors, matrix.shape, matrix.format)
 
 
 def _run(vector: Source, start: int, stop: int, buffers: Buffers) -> np.ndarray:
