@@ -118,9 +118,9 @@ def test_resume_names_what_changed_and_keeps_the_run(output):
 
 
 def test_resume_starts_afresh_but_never_joins_a_live_run(output):
-    begin(output, resume=True)
+    begin(output, resume=True, identity={"seed": 0})
     with pytest.raises(OutputError, match=f"Process {os.getpid()} .* still writing"):
-        begin(output, resume=True)
+        begin(output, resume=True, identity={"seed": 0})
 
 
 @pytest.mark.parametrize("keep", [0, 3, 200, None])

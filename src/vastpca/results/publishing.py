@@ -50,8 +50,8 @@ def begin(
 ) -> Staging:
     """Make this run's staging place, or with `resume` take over that of a stopped run.
 
-    `identity` is JSON that must be equal for a run to be resumed. `owner` is the driver's
-    `this_process()`, for when this is called on a worker.
+    `identity` is JSON that must be equal for a run to be resumed; a run without one never is.
+    `owner` is the driver's `this_process()`, for when this is called on a worker.
     """
     place = Place.resolved(output)
     identity = json.loads(json.dumps(identity))
@@ -61,7 +61,7 @@ def begin(
         for run in stopped:
             Staging(place, run).restore()
         check(output, inputs=inputs, overwrite=overwrite)
-        resumed = _resumable(place, earlier, identity) if resume else None
+        resumed = _resumable(place, earlier, identity) if resume and identity else None
         for run in set(stopped) - {resumed}:
             Staging(place, run).discard()
         staging = Staging(place, resumed or uuid.uuid4().hex[:16], overwrite)

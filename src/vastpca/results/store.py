@@ -50,9 +50,8 @@ def write_record(
             if not isinstance(values, StoredArray):
                 _write_array(staging, name, values)
         for name in ALL_DIMENSIONS:
-            metadata = (store / name / marks.ROOT).read_json()
             from_tasks = isinstance(arrays.get(name), StoredArray | None)
-            if metadata and from_tasks:
+            if from_tasks and (metadata := (store / name / marks.ROOT).read_json()):
                 _check_complete(StoredArray.described(store / name, metadata, staging.output))
         attributes = attrs | {"format_version": FORMAT_VERSION}
         root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from vastpca.errors import OptionError
@@ -31,9 +31,11 @@ def open_runtime(options: Options, client: Any = None) -> Iterator[Runtime]:
 
     memory = memory_per_worker(options)
     with connected(options, client) as client:
-        yield ClusterRuntime(
+        runtime = ClusterRuntime(
             client, progress, memory=memory, threads=options.threads, timeout=options.timeout
         )
+        with closing(runtime):
+            yield runtime
 
 
 def _active_client() -> Any:

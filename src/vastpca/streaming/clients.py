@@ -105,8 +105,8 @@ def _address_in(file: Path, timeout: float) -> str:
 @contextmanager
 def _local_cluster(workers: int, threads: int | None) -> Iterator[LocalCluster]:
     # Nannies set these in our own environment, and leave them set.
-    names = dask.config.get("distributed.nanny.pre-spawn-environ")
-    before = {name: os.environ.get(name) for name in names}
+    names = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
+    before = {name: os.environ.get(name) for name in [*names, "__DASK_PARENT_PID"]}
     try:
         try:
             cluster = LocalCluster(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from distributed import Client
 
@@ -36,6 +37,7 @@ class ClusterRuntime(Runtime):
         super().__init__(progress)
         self.client = client
         self._memory, self._threads = memory, threads
+        self._shelves: WeakSet[PlacedShelf] = WeakSet()
         self._crew = Crew(client, progress, timeout)
         self._crew.present()
 
@@ -62,11 +64,16 @@ class ClusterRuntime(Runtime):
         workers, shelves = list(self._crew.ready()), []
         for index, size in enumerate(sizes):
             home = workers[index * len(workers) // len(sizes)]
-            make = partial(on_worker.new_shelf, size, home)
-            shelves.append(
-                PlacedShelf(submit(self.client, _new_key("shelf"), make, [], home), home)
-            )
+            tag = on_worker.ShelfTag(_new_key("shelf"), size, home)
+            future = submit(self.client, tag.key, partial(on_worker.new_shelf, tag), [], home)
+            shelves.append(PlacedShelf(tag, future))
+        self._shelves.update(shelves)
         return shelves
+
+    def close(self) -> None:
+        """Free the shelves, which a notebook's last traceback would otherwise keep for ever."""
+        for shelf in list(self._shelves):
+            shelf.future.release()
 
     def compute(self, graph: Graph, result: Any, ticks: Ticks, threads: int) -> Any:
         with Submissions(self._crew, self._crew.ready) as tasks:

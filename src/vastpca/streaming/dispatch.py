@@ -21,9 +21,9 @@ from vastpca.streaming.submissions import Submissions
 class PlacedShelf(TaskRef):
     """A shelf in a graph. It keeps the shelf alive on its worker."""
 
-    def __init__(self, future: Future, home: str) -> None:
-        super().__init__(future.key)
-        self.future, self.home = future, home
+    def __init__(self, tag: on_worker.ShelfTag, future: Future) -> None:
+        super().__init__(tag.key)
+        self.tag, self.future = tag, future
 
 
 class Dispatch:
@@ -42,7 +42,7 @@ class Dispatch:
         }
         self._waiting: dict[str, deque] = defaultdict(deque)
         for key, shelf in self._shelves.items():
-            self._waiting[shelf.home].append(key)
+            self._waiting[shelf.tag.home].append(key)
         workers, others = list(tasks.workers), [key for key in ticks if key not in self._shelves]
         for index, key in enumerate(others):
             self._waiting[workers[index * len(workers) // len(others)]].append(key)
@@ -93,11 +93,13 @@ class Dispatch:
     def _send(self, key: Any, worker: str | None) -> None:
         """Submit a node, and then each merge that lacked only this."""
         inputs = [self._tasks.futures[need] for need in self._needs[key]]
-        if key in self._shelves and self._shelves[key].home == worker:
-            inputs.append(self._shelves[key].future)
+        shelf = self._shelves.get(key)
+        if shelf and shelf.tag.home == worker:
+            inputs.append(shelf.future)
         node, keys = self._graph[key], [future.key for future in inputs]
         if key in self._ticks:
-            function = partial(on_worker.run_span, node, keys, str(worker), self._threads)
+            tag = shelf.tag if shelf else None
+            function = partial(on_worker.run_span, node, keys, tag, self._threads)
             self._tasks.add(key, function, inputs, worker)
         else:
             # Merges go first, because they free memory.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Security
+from distributed import Security, Status
 
 from vastpca.errors import ClusterError, OptionError
 from vastpca.sources.locations import reason
@@ -42,7 +42,11 @@ def job_queue(table: dict[str, Any]) -> Iterator[Any]:
         try:
             cluster.sync(_submit, cluster, jobs)
         except RuntimeError as error:
-            raise ClusterError(f"{command} refused a job: {reason(error)}.") from None
+            for job in cluster.workers.values():
+                if not job.job_id:
+                    job.status = Status.failed  # Or closing the cluster fails on it.
+            cause = reason(error).rpartition("stderr: ")[2]
+            raise ClusterError(f"{command} refused a job: {cause}. Check [cluster].") from None
         yield cluster
 
 

@@ -6,7 +6,7 @@ import socket
 import threading
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import dask
@@ -53,25 +53,37 @@ async def outcome(payload: bytes) -> bytes:
     return await asyncio.to_thread(attempt)
 
 
-def new_shelf(size: int, home: str) -> Shelf | None:
+class ShelfTag(NamedTuple):
+    key: str
+    size: int
+    home: str  # the worker that has room for it
+
+
+def new_shelf(tag: ShelfTag) -> Shelf | None:
     """If its worker dies, Dask makes the shelf again on another, which has no room for it."""
-    return Shelf(size) if get_worker().address == home else None
+    return Shelf(tag.size) if get_worker().address == tag.home else None
 
 
 def run_node(node: Any, keys: list[Any], *values: Any) -> Any:
-    """A graph's node, given the values of its dependencies. Any other dependency is None."""
-    inputs = dict.fromkeys(node.dependencies) | dict(zip(keys, values, strict=True))
+    """A graph's node, given the values of its dependencies."""
     with machine.one_blas_thread():
-        return node(inputs)
+        return node(dict(zip(keys, values, strict=True)))
 
 
-def run_span(node: Any, keys: list[Any], home: str, threads: int, *values: Any) -> Any:
+def run_span(node: Any, keys: list[Any], shelf: ShelfTag | None, threads: int, *values: Any) -> Any:
     """The same for a span, which Dask may move, or repeat along with many others after a loss."""
-    here = get_worker().address
-    if here != home:
-        values = tuple(None if isinstance(value, Shelf) else value for value in values)
+    here, inputs = get_worker().address, dict(zip(keys, values, strict=True))
+    if shelf and (here != shelf.home or inputs.get(shelf.key) is None):
+        # Tiles bound for a shelf round differently, so the span must still believe it has one.
+        inputs[shelf.key] = Shelf(shelf.size)
+        inputs[shelf.key].tiles = _KeepsNothing()
     with _slots(here, node.key[0], threads):
-        return run_node(node, keys, *values)
+        return run_node(node, list(inputs), *inputs.values())
+
+
+class _KeepsNothing(dict):
+    def __setitem__(self, key: Any, value: Any) -> None:
+        pass
 
 
 @lru_cache(maxsize=64)

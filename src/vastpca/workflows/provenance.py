@@ -15,8 +15,10 @@ _GROUPS = ("input", "preprocessing", "solver")
 _LIBRARIES = ("numpy", "scipy", "pandas", "dask", "distributed", "zarr", "h5py", "numba", "pyarrow")
 
 
-def identity(job: Job) -> dict[str, Any]:
+def identity(job: Job) -> dict[str, Any] | None:
     """What must be the same for a stopped run's passes to be reused."""
+    if _locations(job) is None:
+        return None  # Nothing tells whether an object in memory is still the same.
     # A sheet or a list of features may have changed under the same name.
     samples = list(job.dataset.samples) if job.options.where else None
     chosen = repr((samples, job.feature_ids, [(i.log, i.samples, i.dataset) for i in job.inputs]))

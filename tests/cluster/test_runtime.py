@@ -1,0 +1,160 @@
+import errno
+import operator
+import os
+import time
+import warnings
+from functools import partial
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+from tests.cluster.rig import until
+from vastpca.errors import BadValueError, ClusterError, InputError
+from vastpca.sources.locations import reading
+from vastpca.streaming.cluster import ClusterRuntime
+from vastpca.streaming.progress import Progress
+from vastpca.streaming.runtime import ThreadRuntime
+
+
+def on(cluster, **settings):
+    return ClusterRuntime(cluster.client, Progress(quiet=True), **settings)
+
+
+def fold(runtime, task, count, merge=operator.add, threads=1, shelves=()):
+    spans = [slice(at, at + 1) for at in range(count)]
+    return runtime.fold("", task, spans, merge, bytes_per_row=1, threads=threads, shelves=shelves)
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def runtime(request):
+    if request.param == "threads":
+        return ThreadRuntime(Progress(quiet=True), None, 2)
+    return on(request.getfixturevalue("cluster"))
+
+
+@pytest.mark.parametrize("count", [1, 2, 11])
+def test_the_merge_tree_does_not_depend_on_who_finishes_first(cluster, count):
+    def task(span, _):
+        time.sleep(0.01 * (span.start * 7 % 5))
+        return span.start
+
+    def pair(a, b):
+        return f"({a} {b})"
+
+    threads = ThreadRuntime(Progress(quiet=True), None, 3)
+    assert fold(on(cluster), task, count, pair) == fold(threads, task, count, pair, threads=3)
+
+
+def test_spans_return_to_their_shelves(cluster):
+    def visit(span, shelf):
+        shelf.tiles[len(shelf.tiles)] = span
+        return [(os.getpid(), len(shelf.tiles))]
+
+    runtime = on(cluster)
+    shelves = runtime.shelves([10_000_000] * 6)
+    pids, visits = zip(
+        *[fold(runtime, visit, 6, shelves=shelves) for _ in range(3)][-1], strict=True
+    )
+    assert visits == (3,) * 6
+    assert len(set(pids[:3])) == len(set(pids[3:])) == 1 < len(set(pids))
+
+
+def test_a_large_operand_is_sent_once_without_a_warning(cluster):
+    def task(operand, span, _):
+        return {(os.getpid(), operand.ctypes.data)}
+
+    with warnings.catch_warnings(action="error"):
+        copies = fold(on(cluster), partial(task, np.ones(1_800_000)), 8, operator.or_)
+    assert len(copies) <= 2
+
+
+def test_results_do_not_pile_up_behind_a_slow_span(cluster):
+    def task(span, _):
+        from distributed import get_worker
+
+        time.sleep(0.5 * (span.start == 0))
+        return len(get_worker().data)
+
+    assert fold(on(cluster), task, 64, max) <= 16
+
+
+def test_an_error_in_a_task_arrives_as_itself(runtime):
+    def task(span, _):
+        if span.start == 2:
+            raise BadValueError(3, 4, "is infinite")
+        return 0
+
+    with pytest.raises(BadValueError) as caught:
+        fold(runtime, task, 8)
+    assert (caught.value.sample, caught.value.feature) == (3, 4)
+
+
+@pytest.mark.parametrize(
+    ("code", "failures", "attempts"),
+    [(errno.ESTALE, 1, 2), (errno.ECONNRESET, 2, 3), (errno.EIO, 99, 4), (errno.EACCES, 99, 1)],
+)
+def test_only_passing_read_errors_are_retried(runtime, tmp_path, code, failures, attempts):
+    tally = tmp_path / "attempts"
+
+    def task(span, _):
+        if span.start == 1:
+            with reading("x.h5"), tally.open("a") as file:
+                if file.tell() + file.write(".") <= failures:
+                    raise OSError(code, os.strerror(code))
+        return 1
+
+    if failures < attempts:
+        assert fold(runtime, task, 3) == 3
+    else:
+        with pytest.raises(InputError, match=r"Cannot read x\.h5"):
+            fold(runtime, task, 3)
+    assert len(tally.read_text()) == attempts
+
+
+def test_the_plan_stays_below_the_workers_own_limits(cluster):
+    found = on(cluster).resources()
+    assert (found.workers, found.threads) == (2, 1)
+    assert 1e9 < found.memory < 0.7 * 2e9
+    assert on(cluster, memory=10**12).resources().memory < 0.7 * 2e9
+    assert on(cluster, memory=500_000_000).resources().memory == 500_000_000
+
+
+def test_a_late_worker_is_used_within_the_thread_caps(cluster):
+    def task(span, _):
+        start = time.time()
+        time.sleep(0.05)
+        blas = max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return [(os.getpid(), start, time.time(), blas)]
+
+    runtime = on(cluster)
+    runtime.resources()
+    flags = ("--nthreads", 4, "--no-nanny", "--memory-limit", "2GB")
+    with cluster.workers(*flags, env={"OPENBLAS_NUM_THREADS": "2"}) as late:
+        (pid,) = cluster.client.run(os.getpid, workers=late).values()
+        spans = [found[1:] for found in fold(runtime, task, 24, threads=2) if found[0] == pid]
+    assert max(sum(a <= start < b for a, b, _ in spans) for start, _, _ in spans) <= 2
+    assert {blas for _, _, blas in spans} == {1}
+
+
+def test_a_task_that_kills_every_worker_brings_advice(cluster):
+    with pytest.raises(ClusterError, match=r"4 workers died.*--memory"):
+        fold(on(cluster), lambda span, _: os._exit(1), 1)
+
+
+def test_a_pass_that_somebody_cancels_is_an_error(cluster):
+    def cancel(dask_scheduler):
+        for name, client in dask_scheduler.clients.items():
+            keys = [task.key for task in client.wants_what]
+            dask_scheduler.stimulus_cancel(keys, name, True, "test", "by an administrator")
+
+    def task(span, _):
+        from distributed import Client
+
+        with Client(address, set_as_default=False) as other:
+            other.run_on_scheduler(cancel)
+
+    address = cluster.address
+    with pytest.raises(ClusterError, match="cancelled"):
+        fold(on(cluster), task, 1)
+    until(lambda: not cluster.tasks())
