@@ -28,7 +28,7 @@ class Tiling:
         """Whole chunks, about `size` bytes of them, for a worker that has `room` bytes in all."""
         chunk = tile_bytes(source, *map(min, source.chunks, source.shape))
         threads = max(1, min(threads, room // max(chunk, 1)))
-        wanted = int(max(size, chunk, LEAST_TILE_BYTES))
+        wanted = chunk + int(max(size, LEAST_TILE_BYTES))  # A reader has fixed costs too.
         return cls(source, tile_shape(source, min(wanted, room // threads)), threads)
 
     @property
