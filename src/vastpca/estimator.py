@@ -22,6 +22,7 @@ from vastpca.results.record import Record
 from vastpca.sources.pieces import cut
 from vastpca.workflows.fit import fit
 from vastpca.workflows.job import open_job
+from vastpca.workflows.matching import opened_features
 
 # The engine's choice is as accurate as each of these, so they all stand for it.
 _OTHERS_SOLVERS = ("full", "covariance_eigh", "arpack")
@@ -157,7 +158,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         record, dtype = result.record, _result_type(X)
         arrays, n = record.arrays, record.n_samples
         if _is_stored(X):
-            self.n_features_in_ = record.n_features
+            features, _ = opened_features(record)
+            self.n_features_in_ = len(features)
+            if features.dtype.kind != "i":
+                self.feature_names_in_ = features.to_numpy(object)
         self.n_samples_, self.n_components_ = n, record.n_components
         self.components_ = np.ascontiguousarray(arrays["loadings"][:].T, dtype)
         for name in ("explained_variance", "explained_variance_ratio", "singular_values"):
@@ -192,8 +196,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _checked(self, X: Any, reset: bool) -> Any:
         """Arrays and frames as scikit-learn checks them. The engine checks all else as it reads."""
         if _is_stored(X):
-            if reset:
-                vars(self).pop("feature_names_in_", None)
+            if reset and hasattr(self, "feature_names_in_"):
+                del self.feature_names_in_
             return X
         if _is_lazy(X):
             lazy = _as_array(X)
@@ -213,8 +217,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 return self._whitened(scores)
         # The engine does the rarer steps, and names a cell that cannot be used.
         given = {name: value for name, value in (self.options or {}).items() if name in _RESOURCES}
-        scores = Result(self._record).project(X, **{"quiet": True} | given)
-        return self._whitened(np.array(scores, dtype))
+        given.setdefault("quiet", True)
+        return self._whitened(np.array(Result(self._record).project(X, **given), dtype))
 
     def _products(self, X: Any, dtype: np.dtype) -> tuple[np.ndarray, int]:
         (n, p), buffers, missing = X.shape, Buffers(), 0

@@ -57,6 +57,10 @@ class Applying:
         from vastpca.workflows.project import project
         from vastpca.workflows.replay import new_job
 
+        if isinstance(data, pd.Series):
+            data = data.to_frame().T
+        elif isinstance(data, np.ndarray):
+            data = np.atleast_2d(data)
         k, finish = self._count(n_components), self._output(output, options)
         with new_job(self.record, data, _taken(options, PROJECT_OPTIONS), client) as job:
             return finish(project(job, self.record, k))
@@ -132,7 +136,7 @@ class Applying:
     def reconstruct(
         self, n_components: int | None = None, output: FilePath | None = None, **options: Any
     ) -> "dask.array.Array | pd.DataFrame | Conversion":
-        """The data as the first components give it back: a lazy Dask array, unless it is written."""
+        """The data as the first components give it back: a lazy Dask array, or an `output`."""
         from vastpca.workflows.delivery import deliver
         from vastpca.workflows.job import open_job
         from vastpca.workflows.reconstruct import lazy_reconstruction, reconstruction

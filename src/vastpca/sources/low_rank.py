@@ -1,5 +1,6 @@
 """A product of two thin factors: as a matrix, taken from one, or put into its gaps."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from vastpca.sources.base import Source, Values
 from vastpca.sources.pieces import cut
 
 _CELLS_AT_ONCE = 1 << 13
+_STRIP_CELLS = 1 << 18
 
 
 class LowRank(Source):
@@ -54,13 +56,21 @@ class _Amended(Source):
         copy[...] = values
         return copy
 
+    def _strips(
+        self, values: np.ndarray, rows: slice, columns: slice, buffers: Buffers
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """A few rows of the values at a time, with those of the term."""
+        for run in cut(rows, max(_STRIP_CELLS // values.shape[1], 1)):
+            strip = values[run.start - rows.start : run.stop - rows.start]
+            yield strip, self._term.read(run, columns, buffers["term"])
+
     def overhead(self, height: int, width: int) -> int:
         source = self._source
-        densified = source.dtype.itemsize * (source.density is not None)
-        a_cell = source.bytes_per_cell + (
-            densified + 9 if self.density is None else 30 * self.density
-        )
-        return source.overhead(height, width) + int(height * width * a_cell)
+        a_cell = source.bytes_per_cell
+        if source.density is not None:
+            a_cell += source.dtype.itemsize if self.density is None else 30 * self.density
+        strip = 9 * max(_STRIP_CELLS, width)
+        return source.overhead(height, width) + int(height * width * a_cell) + strip
 
     def fingerprints(self) -> dict[str, Any]:
         return self._source.fingerprints()
@@ -71,7 +81,8 @@ class Subtracted(_Amended):
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
         values = self._own(self._source.read(rows, columns, buffers["source"]), buffers)
-        values -= self._term.read(rows, columns, buffers["term"])
+        for strip, term in self._strips(values, rows, columns, buffers):
+            strip -= term
         return values
 
 
@@ -86,8 +97,8 @@ class Filled(_Amended):
         values: Any = self._source.read(rows, columns, buffers["source"])
         if self.density is None:
             values = self._own(values, buffers)
-            if (gaps := np.isnan(values)).any():
-                np.copyto(values, self._term.read(rows, columns, buffers["term"]), where=gaps)
+            for strip, term in self._strips(values, rows, columns, buffers):
+                np.copyto(strip, term, where=np.isnan(strip))
             return values
         data, cells = values.data.astype(self.dtype), values.tocoo(copy=False)
         gaps = np.isnan(data)

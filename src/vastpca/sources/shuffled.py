@@ -29,7 +29,10 @@ class Shuffled(Source):
         tile = piece_shape(source, n, p, size)
         if n < p:
             tile = piece_shape(transpose(source), p, n, size)[::-1]
-        self.chunks = min(tile[0], n), min(tile[1], p)
+        tall, wide = min(tile[0], n), min(tile[1], p)
+        # One chunk of a sparse source may be far too large to make dense.
+        parts = -(-tall * wide // (8 * TILE_CELLS))
+        self.chunks = (-(-tall // parts), wide) if tall >= wide else (tall, -(-wide // parts))
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
         box = rows, columns

@@ -1,6 +1,8 @@
 """The cores and memory that this process may use."""
 
+import ctypes
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +19,12 @@ _DEFAULT_SHARE = 0.7
 
 def resident() -> int:
     return psutil.Process().memory_info().rss
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what finished threads freed, and the next plan would count it as in use."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def cores() -> int:

@@ -10,6 +10,7 @@ from vastpca.formats.model import Dataset
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources.base import Source
 from vastpca.sources.views import transpose
+from vastpca.streaming import machine
 from vastpca.streaming.progress import size_text
 from vastpca.streaming.tiling import Tiling
 from vastpca.workflows.convert import Conversion
@@ -24,6 +25,7 @@ def deliver(job: Job, dataset: Dataset) -> pd.DataFrame | Conversion:
     source, samples, features = dataset.source, dataset.samples, dataset.features
     if swapped := job.options.transpose:
         source, samples, features = transpose(source), features, samples
+    machine.return_freed_memory()
     with naming_cells(dataset, swapped):
         if job.options.output:
             write_matrix(source, samples, features, dataset.sheet, origin(job, dataset), job)

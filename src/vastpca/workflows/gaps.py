@@ -73,13 +73,13 @@ def learn(job: Job, source: Source, record: Record) -> tuple[GapModel, str]:
     """The model of a source, starting from its mean-filled fit, and a sentence on how it went."""
     (n, p), title = source.shape, "learning the missing values"
     rank, missing = min(record.n_components, MOST_RANK), record.attrs["missing_values"]
-    _check_room(job, n + p, rank)
+    reserve = _reserve(job, n + p, rank)
     matrix = Standardised(source, record.arrays["fill"][:], record.arrays["scale"][:])
     right = record.arrays["loadings"][:, :rank].astype(np.float64)
     for round_ in range(MOST_ROUNDS):
-        scores = multiply(job, title, matrix, right).values
+        scores = multiply(job, title, matrix, right, reserve=reserve).values
         left = np.linalg.qr(np.column_stack([np.ones(n), scores])).Q
-        found = multiply(job, title, matrix, left, axis=1, with_squares=True)
+        found = multiply(job, title, matrix, left, axis=1, with_squares=True, reserve=reserve)
         # The first column is constant, so its product tells how the gaps moved each mean.
         moved = found.values[:, 0] * left[0, 0]
         right, values, turn = np.linalg.svd(found.values[:, 1:], full_matrices=False)
@@ -115,7 +115,7 @@ def regress(
     target = first.values
     if not first.missing:
         return target, 0
-    _check_room(job, len(target), target.shape[1])
+    reserve = _reserve(job, len(target), target.shape[1])
     solution, residual, direction = np.zeros_like(target), target.copy(), target.copy()
     size = _dots(target, target)
     enough = _TOLERANCE**2 * size
@@ -124,7 +124,8 @@ def regress(
             break
         term = _term(matrix, *((basis, direction) if axis else (direction, basis)))
         filled = replace(matrix, source=Filled(matrix.source, term, _FLOAT64))
-        image = direction + target - multiply(job, title, filled, basis, axis).values
+        image = direction + target
+        image -= multiply(job, title, filled, basis, axis, reserve=reserve).values
         curvature = _dots(direction, image)
         step = np.divide(size, curvature, out=np.zeros_like(size), where=active & (curvature > 0))
         solution += step * direction
@@ -160,10 +161,13 @@ def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", first, second)[:, None]
 
 
-def _check_room(job: Job, lines: int, rank: int) -> None:
-    need, room = _FACTORS_HELD * lines * rank * 8, job.runtime.resources().driver_room or job.room
+def _reserve(job: Job, lines: int, rank: int) -> int:
+    """The bytes of the factors and their working copies, if there is room for them."""
+    resources, need = job.steady_resources, _FACTORS_HELD * lines * rank * 8
+    room = resources.driver_room or max(resources.memory - resources.held, 0)
     if need > room:
         raise BudgetError(
             f"Estimating missing values from {rank} components takes {size_text(need)}, and "
             f"{size_text(room)} is free. Raise --memory, or fit with a smaller -k."
         )
+    return need

@@ -20,8 +20,9 @@ from vastpca.results import publishing
 from vastpca.results.owners import this_process
 from vastpca.results.publishing import Staging
 from vastpca.sources.locations import absolute, is_url
+from vastpca.streaming import machine
 from vastpca.streaming.attach import open_runtime
-from vastpca.streaming.runtime import Runtime, ThreadRuntime
+from vastpca.streaming.runtime import Resources, Runtime, ThreadRuntime
 from vastpca.workflows import selection
 
 
@@ -79,6 +80,12 @@ class Job:
         """The bytes that each worker may still take."""
         return _room(self.runtime)
 
+    @cached_property
+    def steady_resources(self) -> Resources:
+        """As first seen. Passes planned on these do not fail late over what earlier ones freed."""
+        machine.return_freed_memory()
+        return self.runtime.resources()
+
     @contextmanager
     def publishing(self, identity: dict[str, Any] | None = None) -> Iterator[Staging]:
         """A place to build the output in, which replaces it only if the block ends well.
@@ -118,14 +125,16 @@ def open_job(
     """Files are touched only through the runtime, because a cluster's client may not see them."""
     data, options = _located(data), _with_absolute_paths(options)
     with open_runtime(options, client) as runtime:
+        runtime.everywhere(_load_libraries)
         # Objects in the caller's memory are opened where they are.
-        call = runtime.call if _only_locations(data) else _here
-        inputs = call(resolve_inputs, data, options)
+        stored = _only_locations(data)
+        inputs = (runtime.everywhere if stored else _here)(resolve_inputs, data, options)
         if options.output:
             runtime.call(_check_output, options, _locations(inputs, options))
         scratch = Scratch(_scratch_parent(options, runtime), f".vastpca-{uuid.uuid4().hex}")
         try:
             threads = runtime.resources().threads
+            call = runtime.call if stored else _here
             dataset = call(opener, inputs, options, scratch, _room(runtime) // 2, threads)
             fingerprints = runtime.everywhere(dataset.source.fingerprints)
             yield Job(options, runtime, scratch, inputs, dataset, fingerprints)
@@ -146,6 +155,10 @@ def _with_absolute_paths(options: Options) -> Options:
     given = {name: getattr(options, name) for name in PATH_OPTIONS}
     paths: dict[str, Any] = {k: absolute(v) for k, v in given.items() if isinstance(v, str)}
     return replace(options, **paths)
+
+
+def _load_libraries() -> None:
+    """Unpickling this imports them: on all workers at once, and before their memory is measured."""
 
 
 def _here(function: Any, *args: Any) -> Any:

@@ -21,10 +21,16 @@ def multiply(
     offset: np.ndarray | None = None,
     with_squares: bool = False,
     staging: Staging | None = None,
+    reserve: int = 0,
 ) -> Product:
-    """See `ProductPass`. With a staging place, the product becomes its `scores`."""
+    """See `ProductPass`. With a staging place, the product becomes its `scores`.
+
+    `reserve` is the bytes of the caller's own arrays.
+    """
     runtime, source, k = job.runtime, matrix.source, operand.shape[1]
-    layout = plan_survey(source, runtime.resources(), k, stored=staging is not None).layout
+    resources = job.steady_resources
+    resources = replace(resources, held=resources.held + operand.nbytes + reserve)
+    layout = plan_survey(source, resources, k, stored=staging is not None).layout
     task = ProductPass(matrix, layout, operand, axis, offset, with_squares)
     if staging:
         shape = source.shape[axis], k

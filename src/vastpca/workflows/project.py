@@ -101,7 +101,7 @@ def _projected(
         dataset = dataset.noting(f"Filled {product.missing:,} missing values with the fit's means.")
     if len(present) < p:
         dataset = dataset.noting(
-            f"Coverage: {len(present):,} of the result's {p:,} features ({len(present) / p:.1%}). "
+            f"Coverage: {len(present):,} of the result's {p:,} features ({len(present) / p:.2%}). "
             "The scores are least squares on those."
         )
     scores = None if staging else product.values.astype(weights.dtype, copy=False)

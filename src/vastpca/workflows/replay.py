@@ -20,12 +20,12 @@ from vastpca.options import Options
 from vastpca.results import publishing
 from vastpca.results.record import Record
 from vastpca.sources.locations import redacted
-from vastpca.workflows.job import Job, open_job
+from vastpca.workflows.job import Job, Scratch, open_job
 from vastpca.workflows.matching import opened_features, positions
 from vastpca.workflows.preprocess import Preprocessor, transformed, transposed
 
 _ALWAYS_REPEATED = ("normalize", "log", "join", "duplicates", "transpose", "missing")
-_LAYOUT = ("dataset", "sample_labels", "feature_labels", "absent_chunks")
+_LAYOUT = ("dataset", "sample_labels", "feature_labels")
 
 
 @dataclass(frozen=True)
@@ -149,18 +149,23 @@ class _Opener:
     own: bool
     log_is_given: bool
 
-    def __call__(self, inputs: list[Input], options: Options, *resources: Any) -> Dataset:
+    def __call__(
+        self, inputs: list[Input], options: Options, scratch: Scratch, memory: int, threads: int
+    ) -> Dataset:
         fitted, labelled = self.attrs["options"], self.features.dtype.kind != "i"
         known = self.attrs["input_locations"] or [{}] * len(self.attrs["inputs"])
+        counterparts = self._counterparts(inputs, known)
+        if all(counterparts) and fitted["absent_chunks"] == "fill":
+            options = replace(options, absent_chunks="fill")
         if self.own or {_kind(given.as_json() or {}) for given in inputs} <= set(map(_kind, known)):
             names = _LAYOUT if labelled else (*_LAYOUT, "samples")
-            unset = (name for name in names if getattr(options, name) == getattr(Options, name))
-            options = replace(options, **{name: fitted[name] for name in unset})
+            options = replace(options, **{n: getattr(options, n) or fitted[n] for n in names})
         inputs = [
             given if entry is None else self._as_fitted(given, options, *entry)
-            for given, entry in zip(inputs, self._counterparts(inputs, known), strict=True)
+            for given, entry in zip(inputs, counterparts, strict=True)
         ]
-        dataset = open_dataset(inputs, options, *resources, self.features if labelled else None)
+        features = self.features if labelled else None
+        dataset = open_dataset(inputs, options, scratch, memory, threads, features)
         if not (self.own or self.log_is_given or inputs[0].log):
             scales = value_scales(dataset.source, "", options.log)
             check_same_scale(dataset.parts[0].name, scales, self.attrs["value_scales"])
