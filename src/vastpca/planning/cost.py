@@ -26,7 +26,9 @@ def expected_passes(method: Method) -> float:
         return 1
     if not method.krylov:
         return 2
-    return 1 + expected_steps(method.components, method.krylov.width) - method.krylov.sampled
+    flatness = 1 if method.source.density is None else 2  # Counts have a high floor of noise.
+    steps = flatness * expected_steps(method.components, method.krylov.width)
+    return 1 + steps - method.krylov.sampled
 
 
 def seconds(method: Method, layout: Layout, workers: int) -> float:

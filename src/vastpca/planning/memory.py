@@ -1,7 +1,6 @@
 """The most memory that a method holds when it is cut into given blocks and tasks."""
 
 import math
-import sys
 from typing import NamedTuple
 
 from vastpca.planning.plan import Method
@@ -36,9 +35,7 @@ def footprint(method: Method, layout: Layout) -> Footprint:
     a_task = _reading_bytes(method, layout) + max(summary + solving, projecting) + _BLAS_BUFFERS
     # Finished tasks wait for their partners, one at each level of the tree; a merge makes another.
     waiting = max(summary, short * k * 8) * math.ceil(math.log2(layout.n_spans))
-    loading = _LIBRARIES + _NUMBA * (
-        method.source.density is not None and "numba" not in sys.modules
-    )
+    loading = _LIBRARIES + _NUMBA * (method.source.density is not None)
 
     n_samples, n_features = method.source.shape
     vectors = 100 * n_features + 16 * n_samples * (not method.stored)
