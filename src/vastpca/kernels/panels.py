@@ -81,27 +81,28 @@ def gram(bands: Bands, left: Any, right: Any, panel: Any, products: Any, total: 
     all columns times each panel.
     """
     order, width = bands.order, len(bands.order)
-    slots = np.empty(width, np.int64)
-    for slot, column in enumerate(order):
-        slots[column] = slot
-    for first in range(0, width, LANES):
-        columns, back = order[first : first + LANES], products[first // LANES * width :]
-        correction = np.zeros((2, LANES), panel.dtype)
-        for lane, column in enumerate(columns):
-            correction[0, lane], correction[1, lane] = right[0, column], right[1, column]
-        for slot in range(first, width):
-            store(back, slot, zeros(back))
-        for band, starts in enumerate(bands.starts):
+    correction = np.zeros((2, LANES), panel.dtype)
+    for band, starts in enumerate(bands.starts):
+        for first in range(0, width, LANES):
+            columns, back = order[first : first + LANES], products[first // LANES * width :]
+            if band == 0:
+                for slot in range(first, width):
+                    store(back, slot, zeros(back))
+            for lane, column in enumerate(columns):
+                correction[0, lane], correction[1, lane] = right[0, column], right[1, column]
             _begin(panel, left, band, correction)
             for lane in range(len(columns)):
                 for at in range(starts[first + lane], starts[first + lane + 1]):
                     panel[bands.rows[at], lane] += bands.values[at]
             _add_back(bands, left, right, band, first, panel, back)
-        # These columns have now met all others.
-        for lane, column in enumerate(columns):
-            for other in range(column + 1):
-                early, late = min(first + lane, slots[other]), max(first + lane, slots[other])
-                total[column, other] += products[early // LANES * width + late, early % LANES]
+
+    slots = np.empty(width, np.int64)
+    for slot, column in enumerate(order):
+        slots[column] = slot
+    for slot, column in enumerate(order):
+        for other in range(column + 1):
+            early, late = min(slot, slots[other]), max(slot, slots[other])
+            total[column, other] += products[early // LANES * width + late, early % LANES]
 
 
 @kernel
