@@ -16,7 +16,7 @@ _CHOICES = {"log": (*LOGS, "none"), "samples": AXES}
 _KEYS = ("path", "log", "samples", "dataset")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Input:
     """An absolute location or an object. Its settings take the place of the job's options."""
 
