@@ -16,7 +16,8 @@ from vastpca.streaming.progress import size_text
 from vastpca.streaming.runtime import Resources
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-MOST_STEPS = 300
+# How long Krylov takes depends on the spectrum, so it must promise this much of a gain.
+_KRYLOV_RISK = 1.3
 # Below this much arithmetic, float32 would save only a few milliseconds.
 _CHEAP_FLOPS = 2e9
 _FLOAT32_TOL = 1e-6
@@ -46,13 +47,12 @@ class Demand:
 
 
 def plan_fit(source: Source, demand: Demand, resources: Resources) -> Plan:
-    """The quickest plan that fits. A Krylov plan gives way to `gram` once it has cost as much."""
+    """The quickest plan that fits. A Krylov plan knows when `gram` would be quicker after all."""
     plans = _plans(_methods(source, demand), demand.may_stage, resources)
-    best = min(plans, key=lambda plan: plan.seconds)
+    best = min(plans, key=lambda plan: plan.seconds * (_KRYLOV_RISK if plan.method.krylov else 1))
     exact = [plan.seconds for plan in plans if plan.solver == "gram"]
     if best.method.krylov and exact:
-        steps = min(int(best.passes * min(exact) / best.seconds) + 2, MOST_STEPS)
-        krylov = best.method.krylov._replace(most_steps=steps)
+        krylov = best.method.krylov._replace(rival_steps=best.passes * min(exact) / best.seconds)
         return replace(best, method=replace(best.method, krylov=krylov))
     return best
 
@@ -95,7 +95,7 @@ def _methods(source: Source, demand: Demand) -> Iterator[Method]:
                 # The shortest basis that a restart can work with, or one that seldom needs one.
                 least = 2 * (k + GUARD + width)
                 for capacity in (max(2 * least, 12 * width), least):
-                    krylov = Krylov(width, min(capacity, method.short), MOST_STEPS)
+                    krylov = Krylov(width, min(capacity, method.short))
                     yield replace(method, krylov=krylov)
 
 

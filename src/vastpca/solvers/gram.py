@@ -30,7 +30,7 @@ def gram(matrix: StreamedMatrix, goal: Goal) -> Iterator[Estimate]:
 
 def _by_lapack(scatter: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     size = len(scatter)
-    if size <= _SMALL:
+    if size <= max(_SMALL, 5 * count):
         values, vectors = np.linalg.eigh(scatter, "L")
     else:
         from scipy.linalg import eigh

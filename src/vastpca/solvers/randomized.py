@@ -5,6 +5,7 @@ step; memory for `capacity` short vectors. It works on the squared matrix, so it
 of `gram`.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -18,18 +19,19 @@ from vastpca.streaming.profile import EmptyFeaturesError
 
 # Aim this far inside the goal, because the final pass rounds differently.
 _MARGIN = 1.25
+_MOST_STEPS = 300
 SAMPLE_EVERY, SAMPLE_STEPS = 12, 3
 
 
 class Krylov(NamedTuple):
     width: int
     capacity: int
-    most_steps: int
+    rival_steps: float = math.inf  # what another solver would cost, in steps of this one
     sampled: bool = False  # start from a sample of the blocks
 
 
 class StepLimitError(Exception):
-    """The steps ran out before the residuals were small enough."""
+    """The residuals fall too slowly to go on."""
 
 
 class RepeatedEigenvalueError(Exception):
@@ -44,7 +46,7 @@ def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[E
         start = _start_from_sample(matrix, start, krylov.capacity, rng)
     steps = lanczos(matrix.times_scatter, start, krylov.capacity, rng)
     before, guessed = np.empty(0), False
-    for ritz in islice(steps, krylov.most_steps):
+    for ritz in islice(steps, _MOST_STEPS):
         values, total = ritz.values, matrix.profile.squares.sum()
         k = goal.count(values, total)
         if len(values) < k + GUARD and not ritz.exhaustive:
@@ -61,8 +63,18 @@ def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[E
                 _check_multiplicity(values[:k], krylov.width)
                 guessed = True
                 yield goal.estimate(values, ritz.refined_vectors(k), total)
+        if len(before) == k and _steps_left(before, residuals, goal) > krylov.rival_steps:
+            break
         before = residuals
     raise StepLimitError
+
+
+def _steps_left(before: np.ndarray, residuals: np.ndarray, goal: Goal) -> float:
+    """At the last step's rate, which later steps beat. Early steps tell nothing: they give 0."""
+    worst, worst_before = residuals.max(), before.max()
+    if not goal.residual_limit < worst < worst_before < 1:
+        return 0
+    return math.log(goal.residual_limit / worst) / math.log(worst / worst_before)
 
 
 def _start_from_sample(

@@ -102,6 +102,7 @@ class ThreadRuntime(Runtime):
         self._memory = machine.allowance(memory)
 
     def resources(self) -> Resources:
+        machine.return_freed_memory()
         return Resources(1, self._threads, self._memory, machine.resident())
 
     def call(self, function: Callable[..., T], *args: Any) -> T:

@@ -1,6 +1,7 @@
 """From a solver's short-side vectors to checked scores and loadings."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ class Components:
     squared_norm: np.ndarray | StoredArray
     zero: float = ZERO
 
-    @property
+    @cached_property
     def triplets(self) -> Triplets:
         dtype, samples_long = self.product.dtype, self.layout.samples_long
         return measure(self.projection, self.estimate, self.goal, dtype, samples_long, self.zero)

@@ -163,7 +163,7 @@ def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _reserve(job: Job, lines: int, rank: int) -> int:
     """The bytes of the factors and their working copies, if there is room for them."""
-    resources, need = job.steady_resources, _FACTORS_HELD * lines * rank * 8
+    resources, need = job.resources, _FACTORS_HELD * lines * rank * 8
     room = resources.driver_room or max(resources.memory - resources.held, 0)
     if need > room:
         raise BudgetError(

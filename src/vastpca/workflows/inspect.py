@@ -74,7 +74,7 @@ def inspect(job: Job, values: bool) -> Inspection:
     planned = transposed(planned) if options.transpose else planned
     check_shape(planned, options)
     demand = replace(Demand.of(planned.source.shape, options), stored=True)
-    plan = plan_fit(planned.source, demand, job.runtime.resources())
+    plan = plan_fit(planned.source, demand, job.resources)
     plan = replace(plan, passes=plan.passes + _passes_before(job, plan))
     return Inspection(listed, plan, _values(job, listed) if values else None)
 
@@ -91,7 +91,7 @@ def _passes_before(job: Job, plan: Plan) -> int:
 
 
 def _values(job: Job, dataset: Dataset) -> pd.DataFrame:
-    source, layout = dataset.source, plan_survey(dataset.source, job.runtime.resources()).layout
+    source, layout = dataset.source, plan_survey(dataset.source, job.resources).layout
     task = SampleRanges(source, layout)
     size = layout.short * source.bytes_per_cell
     low, high, missing = job.runtime.fold(

@@ -20,7 +20,6 @@ from vastpca.results import publishing
 from vastpca.results.owners import this_process
 from vastpca.results.publishing import Staging
 from vastpca.sources.locations import absolute, is_url
-from vastpca.streaming import machine
 from vastpca.streaming.attach import open_runtime
 from vastpca.streaming.runtime import Resources, Runtime, ThreadRuntime
 from vastpca.workflows import selection
@@ -76,15 +75,22 @@ class Job:
         return self.dataset if ids is None else selection.listed(self.dataset, ids)
 
     @property
+    def resources(self) -> Resources:
+        """The workers there are now, with the memory that they held when the first plan was made.
+
+        Every plan allows for the libraries that load later, so they must not be counted again.
+        """
+        now = self.runtime.resources()
+        return replace(now, held=min(now.held, self._first_held))
+
+    @cached_property
+    def _first_held(self) -> int:
+        return self.runtime.resources().held
+
+    @property
     def room(self) -> int:
         """The bytes that each worker may still take."""
         return _room(self.runtime)
-
-    @cached_property
-    def steady_resources(self) -> Resources:
-        """As first seen. Passes planned on these do not fail late over what earlier ones freed."""
-        machine.return_freed_memory()
-        return self.runtime.resources()
 
     @contextmanager
     def publishing(self, identity: dict[str, Any] | None = None) -> Iterator[Staging]:

@@ -114,7 +114,7 @@ class Preprocessor:
     ) -> Iterator[StreamedMatrix]:
         """The data as a matrix for passes that only measure it."""
         runtime, recipe = self._job.runtime, recipe or Recipe(len(dataset.samples))
-        plan = plan_survey(dataset.source, runtime.resources())
+        plan = plan_survey(dataset.source, self._job.resources)
         reader = Reader(dataset.source, plan.layout, plan.method.dtype, recipe)
         with naming_cells(dataset, swapped):
             yield StreamedMatrix(reader, runtime, self._checkpoints, profile)

@@ -28,7 +28,7 @@ def multiply(
     `reserve` is the bytes of the caller's own arrays.
     """
     runtime, source, k = job.runtime, matrix.source, operand.shape[1]
-    resources = job.steady_resources
+    resources = job.resources
     resources = replace(resources, held=resources.held + operand.nbytes + reserve)
     layout = plan_survey(source, resources, k, stored=staging is not None).layout
     task = ProductPass(matrix, layout, operand, axis, offset, with_squares)

@@ -44,7 +44,7 @@ def solve(
     job: Job, prepared: Prepared, checkpoints: Checkpoints, staging: Staging | None
 ) -> Solution:
     demand = replace(Demand.of(prepared.dataset.source.shape, job.options), stored=bool(staging))
-    plan = plan_fit(prepared.dataset.source, demand, job.runtime.resources())
+    plan = plan_fit(prepared.dataset.source, demand, job.resources)
     while True:
         dataset = prepared.dataset
         try:
@@ -80,7 +80,7 @@ def solve(
                 demand = exact
             else:
                 return Solution(prepared, plan, _last_resort(job, plan, shortfall.components))
-        plan = plan_fit(prepared.dataset.source, demand, job.runtime.resources())
+        plan = plan_fit(prepared.dataset.source, demand, job.resources)
 
 
 def _attempt(
@@ -118,7 +118,7 @@ def _instead(job: Job, source: Source, demand: Demand, solver: str) -> Demand | 
         return None
     demand = replace(demand, solvers=(solver,))
     try:
-        plan_fit(source, demand, job.runtime.resources())
+        plan_fit(source, demand, job.resources)
     except BudgetError:
         return None
     return demand
@@ -157,7 +157,7 @@ def _staged(job: Job, source: Source, plan: Plan) -> Source:
     from vastpca.streaming.staging import staged
 
     orient = (lambda same: same) if plan.method.samples_long else transpose
-    threads = job.runtime.resources().threads
+    threads = job.resources.threads
     copy = orient(staged(orient(source), job.runtime, job.scratch, job.room, threads))
     job.runtime.everywhere(copy.fingerprints)
     return copy
