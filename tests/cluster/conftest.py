@@ -16,19 +16,19 @@ def _matrix(folder, values, chunks):
     return Matrix(str(folder / "x.zarr"), values)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def tall(tmp_path_factory):
     """Just large enough to be cut into several tasks."""
     return _matrix(tmp_path_factory.mktemp("tall"), planted(24_000, 100), (2000, 100))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def wide(tmp_path_factory, tall):
     values = np.ascontiguousarray(tall.values.T)
     return _matrix(tmp_path_factory.mktemp("wide"), values, (100, 2000))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def s3_settings():
     """The environment that points S3 clients at a server on loopback, and nowhere else."""
     from moto.server import ThreadedMotoServer
@@ -59,7 +59,7 @@ def bucket(s3_settings, monkeypatch):
     s3fs.S3FileSystem.clear_instance_cache()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def _shared_cluster(tmp_path_factory, s3_settings):
     with (
         Cluster(tmp_path_factory.mktemp("cluster"), env=s3_settings) as cluster,

@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, Security
 
 import vastpca
-from tests.cluster.rig import Cluster, Signaller, Watcher, assert_correct
+from tests.cluster.rig import Cluster, Signaller, Watcher, assert_correct, command_line
 from vastpca.cli.main import main
 from vastpca.errors import ClusterError, InputError, OptionError
 from vastpca.options import Options
@@ -45,6 +45,16 @@ def test_local_workers_share_the_memory_and_leave_nothing(tall):
     assert len(set(workers) - children) == 2
     assert not any(worker.is_running() for worker in workers)
     assert dict(os.environ) == before
+
+
+def test_ctrl_c_in_a_terminal_stops_local_workers_quietly(tall, tmp_path):
+    job = [tall.path, "-o", tmp_path / "out", "--workers", 1, "--solver", "randomized"]
+    with command_line("vastpca", "fit", *job) as process:
+        process.stderr.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        message = process.stderr.read()
+    assert message.splitlines()[-1].startswith("vastpca: stopped.")
+    assert "Traceback" not in message
 
 
 def test_a_client_that_cannot_be_used_is_refused(cluster, tall):
@@ -111,9 +121,8 @@ def test_a_worker_that_sees_other_files_is_named(cluster, tall, tmp_path):
     with open_runtime(Options(), cluster.client) as earlier:
         earlier.everywhere(os.path.getsize, path)
         with cluster.workers("--no-nanny", cwd=tmp_path) as (blind,):
-            with pytest.raises(InputError, match=r"own\.npy") as caught:
+            with pytest.raises(InputError, match=rf"On the worker {blind}, but not .*own\.npy"):
                 vastpca.fit(path, client=cluster.client)
-            assert blind in str(caught.value)
             with pytest.raises(ClusterError, match=blind):
                 earlier.shelves([1])
             np.save(tmp_path / "own.npy", np.ones((4, 4)))

@@ -71,6 +71,7 @@ def test_a_stopped_run_keeps_the_old_result_and_resumes(cluster, tall, tmp_path,
         assert "Traceback" not in message
     until(lambda: cluster.tasks() == [theirs.key])
     assert theirs.result() == 7
+    theirs.release()
     assert vastpca.open_result(output).scores.shape == (3, 2)
 
     assert main([*job, "--resume", "--scale"]) == 2

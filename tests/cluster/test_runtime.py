@@ -120,21 +120,33 @@ def test_the_plan_stays_below_the_workers_own_limits(cluster):
     assert on(cluster, memory=500_000_000).resources().memory == 500_000_000
 
 
-def test_a_late_worker_is_used_within_the_thread_caps(cluster):
+def test_a_worker_that_joins_during_a_pass_is_used_within_the_thread_caps(cluster, tmp_path):
     def task(span, _):
+        if "LATE" not in os.environ:
+            until((tmp_path / "helped").exists)
+            return []
         start = time.time()
-        time.sleep(0.05)
+        time.sleep(0.1)
+        if span.start % 12 < 6:
+            (tmp_path / "helped").touch()
         blas = max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
-        return [(os.getpid(), start, time.time(), blas)]
+        return [(start, time.time(), blas)]
 
     runtime = on(cluster)
     runtime.resources()
-    flags = ("--nthreads", 4, "--no-nanny", "--memory-limit", "2GB")
-    with cluster.workers(*flags, env={"OPENBLAS_NUM_THREADS": "2"}) as late:
-        (pid,) = cluster.client.run(os.getpid, workers=late).values()
-        spans = [found[1:] for found in fold(runtime, task, 24, threads=2) if found[0] == pid]
+    env = {"LATE": "1", "OPENBLAS_NUM_THREADS": "2"}
+    with cluster.dask("worker", "--nthreads", 4, "--no-nanny", "--memory-limit", "2GB", env=env):
+        spans = fold(runtime, task, 24, threads=2)
     assert max(sum(a <= start < b for a, b, _ in spans) for start, _, _ in spans) <= 2
     assert {blas for _, _, blas in spans} == {1}
+
+
+def test_a_late_worker_with_too_little_memory_is_left_out(cluster):
+    runtime = on(cluster)
+    runtime.resources()
+    planned_for = set(cluster.client.run(os.getpid).values())
+    with cluster.workers("--no-nanny", "--memory-limit", "500MB"):
+        assert fold(runtime, lambda *_: {os.getpid()}, 6, operator.or_) <= planned_for
 
 
 def test_a_task_that_kills_every_worker_brings_advice(cluster):

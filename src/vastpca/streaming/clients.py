@@ -117,6 +117,8 @@ def _local_cluster(workers: int, threads: int | None) -> Iterator[LocalCluster]:
                 dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},
                 silence_logs=logging.CRITICAL,
+                # A terminal's Ctrl-C reaches the workers too, but stopping them is our job.
+                preload="import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)",
             )
         except (OSError, RuntimeError) as error:
             raise ClusterError(

@@ -23,7 +23,7 @@ from vastpca.streaming.runtime import Resources
 # standard library, and has no bytecode that another Python version could misread.
 _VERSION_PROBE = (pkgutil.resolve_name, "vastpca:__version__")
 _WAITING_INTERVAL = 0.05
-_TIDY_TIMEOUT = 5
+_TIDY_TIMEOUT = 3
 _SLACK = 0.9  # Equal workers report slightly different capacities.
 T = TypeVar("T")
 
@@ -129,15 +129,22 @@ class Crew:
         return self._threads
 
     def _outcomes(self, payload: bytes, workers: list[str]) -> dict[str, Any]:
-        values = {}
-        for address, answer in self._run(workers, on_worker.outcome, payload).items():
+        values, errors = {}, {}
+        for worker, answer in self._run(workers, on_worker.outcome, payload).items():
             value, error = (None, answer) if isinstance(answer, Exception) else pickle.loads(answer)
-            if error is not None:
-                ours = isinstance(error, VastPCAError)
-                kind = type(error) if ours and len(error.args) == 1 else ClusterError
-                raise kind(f"On the worker {address}: {error}") from (None if ours else error)
-            values[address] = value
-        return values
+            if error is None:
+                values[worker] = value
+            else:
+                errors[worker] = error
+        if not errors:
+            return values
+        error = next(iter(errors.values()))
+        ours = isinstance(error, VastPCAError)
+        kind = type(error) if ours and len(error.args) == 1 else ClusterError
+        # Those that passed are named too, as they may be the odd ones.
+        others = f", but not on {listing(values, 3)}" if values else ""
+        where = f"On the worker{'s' * (len(errors) > 1)} {listing(errors, 3)}{others}"
+        raise kind(f"{where}: {error}") from (None if ours else error)
 
     def _run(self, workers: list[str], *call: Any, **options: Any) -> dict[str, Any]:
         """Each worker's answer or error, without the workers that died on the way."""
@@ -172,7 +179,9 @@ def lost(address: str) -> ClusterError:
 def _check_agreement(values: dict[str, Any], witness: str, seen: Any) -> None:
     for worker, value in values.items():
         if value != seen:
-            differing = [name for name in seen if value.get(name) != seen[name]]
+            differing = ["the inputs"]
+            if isinstance(seen, dict):
+                differing = [name for name in seen | value if value.get(name) != seen.get(name)]
             raise InputError(
                 f"The worker {worker} sees another version of {listing(differing)} than {witness} "
                 "saw. Keep the input unchanged, on storage that all workers share."

@@ -4,10 +4,12 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import psutil
 from threadpoolctl import ThreadpoolController
@@ -74,6 +76,17 @@ def _blas_libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _in_control(change: Callable[[], Any]) -> Any:
+    """threadpoolctl obeys only the first thread that set a limit, for as long as that one lives.
+
+    A worker's threads take turns, so each acts through a thread that ends at once.
+    """
+    if threading.current_thread() is threading.main_thread():
+        return change()
+    with ThreadPoolExecutor(1) as brief:
+        return brief.submit(change).result()
+
+
 class _BlasLimit:
     """The limit is process-wide, so it holds from the first user's entry to the last one's exit."""
 
@@ -85,7 +98,7 @@ class _BlasLimit:
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._limit = _blas_libraries().limit(limits=1)
+                self._limit = _in_control(lambda: _blas_libraries().limit(limits=1))
             self._users += 1
         try:
             yield
@@ -93,7 +106,7 @@ class _BlasLimit:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    self._limit.restore_original_limits()
+                    _in_control(self._limit.restore_original_limits)
 
 
 one_blas_thread = _BlasLimit()
