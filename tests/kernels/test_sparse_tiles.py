@@ -35,7 +35,6 @@ def assert_block_is(block, dense, dtype, width):
     right = rng.standard_normal((short, width)).astype(dtype)
     size = 1 + np.linalg.norm(dense)
     assert_close(np.vstack(list(block.strips(700))), dense, dtype, size)
-    assert_close(block.matmul(right), dense @ right, dtype, size)
     total = np.ones((short, width))
     assert_close(block.round_trip(right, total, buffers), dense @ right, dtype, size)
     assert_close(total - 1, dense.T @ (dense @ right), dtype, size**2)

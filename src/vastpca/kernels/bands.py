@@ -106,8 +106,8 @@ def _place(
             cursors[band, column] = place + 1
             rows[place], values[place] = row % np.uint64(BAND), value
             # Thousands of columns grow at once, far more than the processor can foresee.
-            prefetch(rows, place + _AHEAD)
-            prefetch(values, place + _AHEAD)
+            prefetch(rows, (place + _AHEAD,))
+            prefetch(values, (place + _AHEAD,))
             if abs(value) < tiny and values[place] != value:
                 underflowed = True
     return underflowed

@@ -8,6 +8,9 @@ import numpy as np
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.moments import Moments
 
+# Compiled loops take an operand this many columns at a time, so other widths waste work.
+LANES = 32
+
 
 class Standard(NamedTuple):
     """Turns a value x into `(x - sample_mean - mean) * weight`. A missing x is `fill` first.
@@ -23,9 +26,6 @@ class Standard(NamedTuple):
 
 class Block(Protocol):
     """Preprocessed rows of the long x short matrix. Operands come in the block's dtype."""
-
-    def matmul(self, right: np.ndarray) -> np.ndarray:
-        """block @ right."""
 
     def round_trip(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
         """Return `block @ right`, and add `block.T @ block @ right` to the float64 total."""

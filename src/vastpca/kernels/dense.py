@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vastpca.kernels import lapack
 from vastpca.kernels.block import Standard
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.moments import Moments
@@ -18,9 +19,6 @@ class DenseBlock:
     def __init__(self, values: np.ndarray) -> None:
         self.values = values
 
-    def matmul(self, right: np.ndarray) -> np.ndarray:
-        return self.values @ right
-
     def round_trip(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
         left = self.values @ right
         total += np.matmul(self.values.T, left, out=buffers.array(total.shape, left.dtype))
@@ -28,7 +26,16 @@ class DenseBlock:
 
     def gram(self, total: np.ndarray, buffers: Buffers) -> None:
         values = self.values
-        total += np.matmul(values.T, values, out=buffers.array(total.shape, values.dtype))
+        if total.size < lapack.SMALL:
+            total += values.T @ values
+        elif values.dtype == total.dtype or len(values) < _RUN:
+            lapack.syrk(values.astype(total.dtype, copy=False), total, add=True)
+        else:
+            part = buffers.array(total.shape, values.dtype)
+            lapack.syrk(values, part, add=False)
+            for top in range(0, len(total), _RUN):
+                lower = np.s_[top : top + _RUN, : top + _RUN]
+                total[lower] += np.tril(part[lower], top)
 
     def squared_norms(self, axis: int) -> np.ndarray:
         return _column_sums(self.values.T if axis else self.values, squared=True)
@@ -42,7 +49,12 @@ class DenseTile:
     """See `Tile`. It holds `values - origin`, where the origin is near each feature's mean."""
 
     def __init__(
-        self, values: np.ndarray, dtype: np.dtype, samples_long: bool, buffers: Buffers | None
+        self,
+        values: np.ndarray,
+        dtype: np.dtype,
+        samples_long: bool,
+        buffers: Buffers | None,
+        block: type[DenseBlock] = DenseBlock,
     ) -> None:
         origin = _typical_values(values).astype(np.result_type(values.dtype, dtype))
         if buffers is None:
@@ -55,7 +67,7 @@ class DenseTile:
         with np.errstate(under="raise", over="ignore", invalid="ignore"):
             self._values = np.subtract(values, origin, out=shifted, casting="same_kind")
         self._origin = origin.astype(np.float64)
-        self._samples_long = samples_long
+        self._samples_long, self._block_type = samples_long, block
         self._awaits_centring = buffers is None and samples_long
         self._complete = self._standardised = False
 
@@ -110,7 +122,7 @@ class DenseTile:
         self._origin = origin
 
     def _block(self) -> DenseBlock:
-        return DenseBlock(self._values if self._samples_long else self._values.T)
+        return self._block_type(self._values if self._samples_long else self._values.T)
 
 
 def _typical_values(values: np.ndarray) -> np.ndarray:

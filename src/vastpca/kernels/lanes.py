@@ -6,12 +6,25 @@ vectors into whatever registers the processor has. Arrays are C-ordered, with `L
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-LANES = 32
+from vastpca.kernels.block import LANES
+from vastpca.kernels.buffers import Buffers
+
+_CACHE_LINE = 64
+
+
+def lane_rows(height: int, dtype: np.dtype, buffers: Buffers) -> np.ndarray:
+    """Rows that start on a cache line, so that no load straddles two."""
+    size = height * LANES * dtype.itemsize
+    memory = buffers.array((size + _CACHE_LINE,), np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(height, LANES)
+
 
 intrinsic: Any = extending.intrinsic  # Its annotations count an argument that callers omit.
 
@@ -78,15 +91,18 @@ def plus_multiple(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, vector: Any, at: Any) -> Any:
-    """Start to fetch a place of a 1-D array that will be written. It may lie past the end."""
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to fetch the place of any array that a tuple names. It may lie past the end."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        first = context.make_array(vector)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(first, [args[1]]), cgutils.voidptr_t)
+        kinds = zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True)
+        at = [context.cast(builder, value, kind, types.intp) for value, kind in kinds]
+        held = context.make_array(array)(context, builder, args[0])
+        place = cgutils.get_item_pointer(context, builder, array, held, at)
+        address = builder.bitcast(place, cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
         fetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        for_writing, into_nearest_cache, as_data = map(cgutils.int32_t, (1, 3, 1))
-        builder.call(fetch, [address, for_writing, into_nearest_cache, as_data])
+        for_reading, into_nearest_cache, as_data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(fetch, [address, for_reading, into_nearest_cache, as_data])
 
-    return types.void(vector, types.intp), emit
+    return types.void(array, index), emit

@@ -35,7 +35,7 @@ def multiply(
     product: Any,
     total: Any,
 ) -> None:
-    """Set `product` to `A @ operand`, and add `A.T @ product` to `total` unless that is empty.
+    """Set `product` to `A @ operand`, and add `A.T @ product` to `total`.
 
     `corrections` is `right @ operand`.
     """
@@ -58,9 +58,8 @@ def multiply(
                     store(panel, row, plus_multiple(load(panel, row), bands.values[at], lanes))
             for row in range(height):
                 _copy(panel[row], product[band * BAND + row, first:], count)
-            if len(total):
-                _add_back(bands, left, right, band, 0, panel, back)
-        for slot, column in enumerate(bands.order[: len(total)]):
+            _add_back(bands, left, right, band, 0, panel, back)
+        for slot, column in enumerate(bands.order):
             target = total[column, first:]
             for lane in range(count):
                 target[lane] += back[slot, lane]

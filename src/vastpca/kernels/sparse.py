@@ -18,10 +18,9 @@ from vastpca.kernels.bands import (
 )
 from vastpca.kernels.block import Standard
 from vastpca.kernels.buffers import Buffers
-from vastpca.kernels.lanes import LANES
+from vastpca.kernels.lanes import LANES, lane_rows
 from vastpca.kernels.moments import Moments
 
-_CACHE_LINE = 64
 _BYTES_PER_LINE = 96  # for each row and column: corrections, origins, moments and the like
 
 
@@ -46,29 +45,19 @@ class SparseBlock:
         self.dtype, self.width = bands.values.dtype, len(bands.order)
         self._terms = (bands, left.astype(self.dtype), right.astype(self.dtype))
 
-    def matmul(self, right: np.ndarray) -> np.ndarray:
-        return self.round_trip(right, np.empty((0, 0)), Buffers())
-
     def round_trip(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
         bands, _, factor = self._terms
         # Always a read-only view, or the loops would be compiled twice.
         operand = np.broadcast_to(np.ascontiguousarray(right), right.shape)
         product = np.empty((bands.height, right.shape[1]), self.dtype)
-        lanes = self._lanes(BAND + 2 * self.width, buffers)
+        lanes = lane_rows(BAND + 2 * self.width, self.dtype, buffers)
         room = panels.Room(*np.split(lanes, [BAND, BAND + self.width]))
         panels.multiply(*self._terms, operand, factor @ operand, room, product, total)
         return product
 
     def gram(self, total: np.ndarray, buffers: Buffers) -> None:
-        lanes = self._lanes(BAND + self.width * -(-self.width // LANES), buffers)
+        lanes = lane_rows(BAND + self.width * -(-self.width // LANES), self.dtype, buffers)
         panels.gram(*self._terms, lanes[:BAND], lanes[BAND:], total)
-
-    def _lanes(self, height: int, buffers: Buffers) -> np.ndarray:
-        """Rows that start on a cache line, so that no load straddles two."""
-        size = height * LANES * self.dtype.itemsize
-        memory = buffers.array((size + _CACHE_LINE,), np.uint8)
-        start = -memory.ctypes.data % _CACHE_LINE
-        return memory[start : start + size].view(self.dtype).reshape(height, LANES)
 
     def squared_norms(self, axis: int) -> np.ndarray:
         bands, *factors = self._terms

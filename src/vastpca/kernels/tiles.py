@@ -10,13 +10,22 @@ from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.dense import DenseTile
 
 
-def make_tile(values: Any, dtype: np.dtype, samples_long: bool, buffers: Buffers | None) -> Tile:
-    """Without buffers the tile owns its memory, and may be kept."""
-    if isinstance(values, np.ndarray):
-        return DenseTile(values, dtype, samples_long, buffers)
-    from vastpca.kernels.sparse import SparseTile
+def make_tile(
+    values: Any, dtype: np.dtype, samples_long: bool, buffers: Buffers | None, compiled: bool
+) -> Tile:
+    """Without buffers the tile owns its memory, and may be kept.
 
-    return SparseTile(values, dtype, samples_long, buffers)
+    Compiled loops need Numba, which is slow to load. Sparse tiles always use them.
+    """
+    if not isinstance(values, np.ndarray):
+        from vastpca.kernels.sparse import SparseTile
+
+        return SparseTile(values, dtype, samples_long, buffers)
+    if not compiled:
+        return DenseTile(values, dtype, samples_long, buffers)
+    from vastpca.kernels.narrow import NarrowBlock
+
+    return DenseTile(values, dtype, samples_long, buffers, NarrowBlock)
 
 
 def first_cell(

@@ -2,6 +2,7 @@
 
 import math
 
+from vastpca.kernels.block import LANES
 from vastpca.planning.plan import SURVEY, Method
 from vastpca.streaming.layout import Layout
 
@@ -9,8 +10,9 @@ _FLOP = 1 / 200e9  # float32, in BLAS
 _BYTE_IN_MEMORY = 1 / 10e9
 _BYTE_DECODED = 1 / 0.5e9  # from a disk, and decompressed
 _BYTE_FRESH = 1 / 1e9  # of memory that the process has not touched before
+_LOADING_NUMBA = 0.4
 _BLOCK = 3e-4  # Python's share
-# A product with a narrow operand costs as much as if the operand were this much wider.
+# In BLAS, a product with a narrow operand costs as much as if the operand were this much wider.
 _NARROWNESS = 40
 # A stored value of a sparse block costs as much as this many dense cells.
 _SPARSE_PENALTY = 4
@@ -28,7 +30,8 @@ def expected_passes(method: Method) -> float:
         return 2
     flatness = 1 if method.source.density is None else 2  # Counts have a high floor of noise.
     steps = flatness * expected_steps(method.components, method.krylov.width)
-    return 1 + steps - method.krylov.sampled
+    restarts_often = method.krylov.capacity < min(steps * method.krylov.width, method.short)
+    return 1 + steps * (1.5 if restarts_often else 1) - method.krylov.sampled
 
 
 def seconds(method: Method, layout: Layout, workers: int) -> float:
@@ -51,22 +54,23 @@ def seconds(method: Method, layout: Layout, workers: int) -> float:
 
     def round_trip(width: int) -> float:
         adding = layout.n_blocks * short * width * 20 * _BYTE_IN_MEMORY
-        return effective * 4 * (width + _NARROWNESS) * flop + adding
+        padded = LANES * math.ceil(width / LANES) if method.compiled else width + _NARROWNESS
+        return effective * 4 * padded * flop + adding
 
-    alone = 0.0
+    alone = _LOADING_NUMBA * method.compiled
     if method.solver != SURVEY:
         shared += round_trip(method.components)
     if method.solver == "gram":
         adding = (layout.n_blocks + 2 * layout.n_spans) * short**2 * 24 * _BYTE_IN_MEMORY
         shared += effective * short * flop + adding
-        alone = short**2 * min(8 * short, 120 * method.components + 4000) * _FLOP
+        alone += short**2 * min(8 * short, 120 * method.components + 4000) * _FLOP
     elif method.solver == "tsqr":
         shared += 4 * (cells + layout.n_blocks * short**2) * short * flop
-        alone = 60 * short**3 * _FLOP
+        alone += 60 * short**3 * _FLOP
     elif method.krylov:
         width = method.krylov.width
         shared += (passes - 1) * round_trip(width)
-        alone = (passes - 1) * short * width * (10 * passes * width + 2000) * flop
+        alone += (passes - 1) * short * width * (10 * passes * width + 2000) * flop
     return (
         alone + shared * busiest_lane(layout.n_blocks, layout.span_blocks, lanes) / layout.n_blocks
     )

@@ -9,7 +9,7 @@ from vastpca.streaming.reductions import Triangle
 
 # Libraries that load after planning, and what the allocator keeps back.
 _LIBRARIES = 50_000_000
-_NUMBA = 130_000_000
+_NUMBA = 170_000_000  # the first time, when it compiles
 _BLAS_BUFFERS = 12_000_000
 
 
@@ -35,7 +35,7 @@ def footprint(method: Method, layout: Layout) -> Footprint:
     a_task = _reading_bytes(method, layout) + max(summary + solving, projecting) + _BLAS_BUFFERS
     # Finished tasks wait for their partners, one at each level of the tree; a merge makes another.
     waiting = max(summary, short * k * 8) * math.ceil(math.log2(layout.n_spans))
-    loading = _LIBRARIES + _NUMBA * (method.source.density is not None)
+    loading = _LIBRARIES + _NUMBA * method.compiled
 
     n_samples, n_features = method.source.shape
     vectors = 100 * n_features + 16 * n_samples * (not method.stored)

@@ -24,6 +24,11 @@ class Method:
     krylov: Krylov | None = None
     staged: bool = False  # copied to scratch first, because its chunks lie the other way
     stored: bool = True  # the long side of the result goes to a store, not to the driver
+    narrow: bool = False  # dense products run in our own loop, not in BLAS
+
+    @property
+    def compiled(self) -> bool:
+        return self.narrow or self.source.density is not None
 
     @property
     def long(self) -> int:

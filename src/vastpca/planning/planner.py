@@ -12,6 +12,7 @@ from vastpca.planning.plan import SURVEY, Method, Plan
 from vastpca.solvers.goal import GUARD, Goal
 from vastpca.solvers.randomized import Krylov
 from vastpca.sources.base import Source
+from vastpca.streaming.machine import has_wide_registers
 from vastpca.streaming.progress import size_text
 from vastpca.streaming.runtime import Resources
 
@@ -83,6 +84,8 @@ def _goal(shape: tuple[int, int], options: Options) -> Goal:
 def _methods(source: Source, demand: Demand) -> Iterator[Method]:
     n, p = source.shape
     k = demand.goal.room
+    may_compile = source.density is None and demand.dtype == FLOAT32 and has_wide_registers()
+    narrow = (False, True) if may_compile else (False,)
     for samples_long in (n >= p, n < p):
         for solver in demand.solvers:
             method = Method(source, solver, demand.dtype, samples_long, k, stored=demand.stored)
@@ -96,7 +99,7 @@ def _methods(source: Source, demand: Demand) -> Iterator[Method]:
                 least = 2 * (k + GUARD + width)
                 for capacity in (max(2 * least, 12 * width), least):
                     krylov = Krylov(width, min(capacity, method.short))
-                    yield replace(method, krylov=krylov)
+                    yield from (replace(method, krylov=krylov, narrow=way) for way in narrow)
 
 
 def _plans(methods: Iterable[Method], may_stage: bool, resources: Resources) -> list[Plan]:

@@ -15,14 +15,14 @@ from vastpca.streaming.matrix import StreamedMatrix
 
 # Up to this size, all of LAPACK's eigenpairs cost less than setting up anything cleverer.
 _SMALL = 400
-_LANCZOS_STEPS = 10
+_LANCZOS_STEPS = 16
 
 
 def gram(matrix: StreamedMatrix, goal: Goal) -> Iterator[Estimate]:
     scatter = matrix.scatter()
     count = min(goal.room + GUARD, len(scatter))
     found = None
-    if len(scatter) > max(_SMALL, 12 * count) and matrix.dtype == np.float32:
+    if len(scatter) > max(_SMALL, 25 * count) and matrix.dtype == np.float32:
         found = _by_lanczos(scatter, count, goal.seed)
     values, vectors = found or _by_lapack(scatter, count)
     yield goal.estimate(np.maximum(values, 0), vectors, matrix.profile.squares.sum())
@@ -48,7 +48,7 @@ def _by_lanczos(scatter: np.ndarray, count: int, seed: int) -> tuple[np.ndarray,
     start = rng.standard_normal((len(full), count))
     steps = lanczos(full.__matmul__, start, _LANCZOS_STEPS * count, rng)
     for ritz in islice(steps, 1, _LANCZOS_STEPS):
-        # As good as the float32 products that made the matrix.
-        if ritz.residuals(count - GUARD).max() < 2e-7:
+        # About what the float32 products that made the matrix leave anyway.
+        if ritz.residuals(count - GUARD).max() < 2e-6:
             return ritz.values[:count], ritz.vectors(count)
     return None

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 from threadpoolctl import ThreadpoolController
 
@@ -27,6 +28,14 @@ def return_freed_memory() -> None:
     """glibc keeps what finished threads freed, and the next plan would count it as in use."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
+
+
+@cache
+def has_wide_registers() -> bool:
+    """Whether the processor has AVX-512."""
+    extensions = np.show_config("dicts").get("SIMD Extensions", {})
+    names = [*extensions.get("baseline", ()), *extensions.get("found", ())]
+    return any(name.startswith(("AVX512", "X86_V4")) for name in names)
 
 
 def cores() -> int:

@@ -38,6 +38,7 @@ class Reader:
     dtype: np.dtype
     recipe: Recipe
     standard: Standard | None = None
+    compiled: bool = False
 
     def measured(
         self, span: slice, shelf: Shelf | None, buffers: Buffers
@@ -73,7 +74,7 @@ class Reader:
         values = self.source.read(*self.layout.rectangle(rows), buffers["read"])
         try:
             room = None if keep else buffers["tile"]
-            return make_tile(values, self.dtype, self.layout.samples_long, room)
+            return make_tile(values, self.dtype, self.layout.samples_long, room, self.compiled)
         except FloatingPointError:
             raise RangeError from None
 

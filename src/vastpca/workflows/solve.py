@@ -92,7 +92,9 @@ def _attempt(
     staging: Staging | None,
 ) -> Components:
     method, goal = plan.method, demand.goal
-    reader = Reader(method.source, plan.layout, method.dtype, prepared.recipe)
+    reader = Reader(
+        method.source, plan.layout, method.dtype, prepared.recipe, compiled=method.compiled
+    )
     matrix = StreamedMatrix(reader, job.runtime, checkpoints, prepared.profile(method.dtype))
     if method.krylov:
         estimates = randomized(matrix, goal, method.krylov)
