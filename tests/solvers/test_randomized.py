@@ -48,5 +48,5 @@ def test_a_flat_spectrum_soon_goes_to_gram(monkeypatch):
 
 def test_running_out_of_steps_is_an_error(monkeypatch, narrow_and_streamed):
     monkeypatch.setattr("vastpca.solvers.randomized._MOST_STEPS", 3)
-    with pytest.raises(AccuracyError, match="too flat. Raise --tol"):
+    with pytest.raises(AccuracyError, match=r"too flat\. Raise --tol"):
         vastpca.fit(np.random.default_rng(0).standard_normal((400, 300)), 5, solver="randomized")

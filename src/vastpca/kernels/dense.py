@@ -80,12 +80,12 @@ class DenseTile:
         self._complete = missing is None
         if missing is not None:
             observed -= np.count_nonzero(missing, axis=0)
-            np.putmask(*_in_memory_order(values, missing), 0)
+            np.copyto(values, 0, where=missing)
             sums = _column_sums(values)
         squares = _column_sums(values, squared=True)
         varies = squares > 0 if squares.all() else values.any(axis=0)
         if missing is not None:
-            np.putmask(*_in_memory_order(values, missing), np.nan)
+            np.copyto(values, np.nan, where=missing)
         offset = sums / np.maximum(observed, 1)
         spread = np.maximum(squares - sums * offset, 0)
         return Moments(observed, self._origin + offset, spread, varies)
@@ -149,7 +149,3 @@ def _column_sums(values: np.ndarray, squared: bool = False) -> np.ndarray:
             sums = np.einsum("rij,rij->rj" if squared else "rij->rj", *factors)
             total += sums.sum(axis=0, dtype=np.float64)
     return total
-
-
-def _in_memory_order(*matrices: np.ndarray) -> list[np.ndarray]:
-    return [matrix.T if matrices[0].flags.f_contiguous else matrix for matrix in matrices]

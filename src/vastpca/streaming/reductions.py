@@ -22,6 +22,7 @@ class Reduction(ABC):
     def add(self, total: np.ndarray, block: Block, buffers: Buffers) -> np.ndarray:
         """The summary with these rows too. It may be `total`, changed."""
 
+    @np.errstate(invalid="ignore")  # Overflow is reported from the moments.
     def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return first + second
 
