@@ -18,3 +18,14 @@ def stacked_r(r: np.ndarray, rows: np.ndarray, buffers: Buffers) -> np.ndarray:
         return np.linalg.qr(stack.astype(np.float64, copy=False), mode="r")
     lapack.geqrt(stack)
     return np.triu(stack[:width]).astype(np.float64, copy=False)
+
+
+def upper_inverse(r: np.ndarray) -> np.ndarray:
+    """By halves, which takes a fraction of the time of a general inverse."""
+    if len(r) <= 64:
+        return np.triu(np.linalg.inv(r))
+    half, inverse = len(r) // 2, np.zeros(r.shape)
+    first = inverse[:half, :half] = upper_inverse(r[:half, :half])
+    last = inverse[half:, half:] = upper_inverse(r[half:, half:])
+    inverse[:half, half:] = -first @ r[:half, half:] @ last
+    return inverse

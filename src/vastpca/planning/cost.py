@@ -57,11 +57,11 @@ def seconds(method: Method, layout: Layout, workers: int) -> float:
         padded = LANES * math.ceil(width / LANES) if method.compiled else width + _NARROWNESS
         return effective * 4 * padded * flop + adding
 
-    alone = _LOADING_NUMBA * method.compiled
+    alone = _LOADING_NUMBA * method.compiled + passes * 10 * _BLOCK
     if method.solver != SURVEY:
         shared += round_trip(method.components)
     if method.solver == "gram":
-        adding = (layout.n_blocks + 2 * layout.n_spans) * short**2 * 24 * _BYTE_IN_MEMORY
+        adding = (layout.n_blocks + 3 * layout.n_spans) * short**2 * 10 * _BYTE_IN_MEMORY
         shared += effective * short * flop + adding
         alone += short**2 * min(8 * short, 120 * method.components + 4000) * _FLOP
     elif method.solver == "tsqr":

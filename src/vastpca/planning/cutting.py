@@ -16,6 +16,7 @@ _LEAST_BLOCK_BYTES = 2_000_000
 _ONE_TASK_BYTES = 16_000_000  # Less than this is done before tasks could be scheduled.
 _SPAN_BYTES = 2_000_000_000  # So that progress shows, and a lost task costs little.
 _LEAST_SPANS, _MOST_SPANS_A_THREAD = 8, 32
+_SQUARES_A_SPAN = 8
 _LEAST_ROWS = 16
 
 
@@ -59,7 +60,7 @@ def _preferred_rows(method: Method, lanes: int) -> int:
         rows = max(rows, 2 * method.short)  # Each block also costs a sweep of short x short.
     elif method.krylov:
         rows = max(rows, 8 * method.krylov.width)
-    spread = max(method.long / max(_LEAST_SPANS, 2 * lanes), _LEAST_BLOCK_BYTES / row_bytes)
+    spread = max(method.long / _tasks(method, lanes), _LEAST_BLOCK_BYTES / row_bytes)
     return max(math.ceil(min(rows, spread)) // chunk, 1) * chunk
 
 
@@ -69,10 +70,18 @@ def _row_bytes(method: Method) -> float:
     return method.short * max(cell, source.bytes_per_cell) + method.components * size + 8
 
 
-def _balanced_span(method: Method, n_blocks: int, lanes: int) -> int:
-    """Blocks a task: enough tasks for every thread, and the last round of them well filled."""
+def _tasks(method: Method, lanes: int) -> int:
     by_size = math.ceil(method.long * _row_bytes(method) / _SPAN_BYTES)
     tasks = min(max(_LEAST_SPANS, 2 * lanes, by_size), _MOST_SPANS_A_THREAD * lanes)
+    if method.solver in ("gram", "tsqr"):
+        # Each task also costs a short x short result, which takes many rows to outweigh.
+        return min(tasks, max(lanes, method.long // (_SQUARES_A_SPAN * method.short)))
+    return tasks
+
+
+def _balanced_span(method: Method, n_blocks: int, lanes: int) -> int:
+    """Blocks a task: enough tasks for every thread, and the last round of them well filled."""
+    tasks = _tasks(method, lanes)
     options = {-(-n_blocks // count) for count in range(tasks, tasks + min(tasks, 16))}
     return min(options, key=lambda span: (cost.busiest_lane(n_blocks, span, max(lanes, 2)), -span))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vastpca.kernels.qr import upper_inverse
 from vastpca.solvers.goal import Estimate, Goal
 from vastpca.streaming.projection import Projection
 
@@ -48,7 +49,7 @@ def measure(
         unit = spectrum[0]
         r = r * np.sign(np.diag(r))[:, None] / unit
         s, v = spectrum[:rank] / unit, estimate.vectors[:, :rank]
-        back, inverse = projection.back[:, :rank] / unit**2, np.linalg.inv(r)
+        back, inverse = projection.back[:, :rank] / unit**2, upper_inverse(r)
         rounding = np.finfo(dtype).eps / s
         forward = np.linalg.norm(r - np.diag(s), axis=0) / s
         backward = back @ inverse / s - v

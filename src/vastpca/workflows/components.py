@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from vastpca.kernels.qr import upper_inverse
 from vastpca.kernels.signs import signs
 from vastpca.results.publishing import Staging
 from vastpca.results.store import StoredArray, create_array
@@ -87,7 +88,7 @@ def _tidied(estimate: Estimate, constant: np.ndarray) -> np.ndarray:
     vectors = estimate.vectors.astype(np.float64)
     vectors[np.ix_(constant, estimate.values > 1e-13 * estimate.values[0])] = 0
     # By Cholesky, which mixes a column only with those before it, so the zeros stay.
-    vectors = vectors @ np.triu(np.linalg.inv(np.linalg.cholesky(vectors.T @ vectors).T))
+    vectors = vectors @ upper_inverse(np.linalg.cholesky(vectors.T @ vectors).T)
     return vectors * signs(vectors)
 
 
