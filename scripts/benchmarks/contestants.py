@@ -17,31 +17,46 @@ from typing import Any
 import numpy as np
 
 K = 50
+OUR_LIBRARIES = ["vastpca.api.jobs", "dask.threaded", "h5py", "numba", "scipy.linalg", "zarr"]
 Run = Callable[[], Any]
 
 
-def vastpca(path: Path, workers: int = 0, **options: Any) -> Run:
+def vastpca(
+    path: Path,
+    workers: int = 0,
+    worker_memory: str = "auto",
+    forecast: bool = False,
+    **options: Any,
+) -> Run:
     import vastpca
 
     fit, output = vastpca.fit, tempfile.TemporaryDirectory(dir=path.parent)
-    modules = ["dask.threaded", "scipy.linalg", "zarr" if path.suffix == ".zarr" else "h5py"]
-    _import(modules + ["numba", "scipy.sparse"] * (path.suffix != ".zarr"))
-    options |= {"output": f"{output.name}/pca.zarr", "quiet": True}
+    _import(OUR_LIBRARIES)
+    options = {"n_components": K, "output": f"{output.name}/pca.zarr", "quiet": True} | options
     if path.stem == "archive":
         options["samples"] = "columns"
     if workers:
         from distributed import Client
 
         loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-        options["client"] = Client(n_workers=workers, threads_per_worker=1, **loopback)
-        options["client"].run(
-            _import, [*modules, "vastpca.api.jobs"] + ["numba"] * (path.suffix != ".zarr")
-        )
+        limits = {"threads_per_worker": 1, "memory_limit": worker_memory}
+        options["client"] = Client(n_workers=workers, **limits, **loopback)
+        options["client"].run(_import, OUR_LIBRARIES)
+
+    plan = vastpca.inspect(path, **options).plan if forecast else None
 
     def run() -> Any:
         with output:
-            result = fit(path, K, **options)
-            return result.explained_variance, result.passes, time.perf_counter()
+            result = fit(path, **options)
+            found = {"end": time.perf_counter(), "passes": result.passes, "solver": result.solver}
+            if plan:
+                layout, krylov = plan.layout, plan.method.krylov
+                found |= {"planned_passes": plan.passes, "planned_peak": plan.memory}
+                found["kept"] = layout.kept_blocks / layout.n_blocks
+                found["width"] = krylov.width if krylov else 0
+            if workers:
+                found["peak"] = max(options["client"].run(peak_memory).values())
+            return found | {"eigenvalues": result.explained_variance}
 
     return run
 
@@ -159,10 +174,10 @@ def main(name: str, path: str, extra: str = "{}") -> None:
     run = prepare(Path(path), **settings, **json.loads(extra))
     start = time.perf_counter()
     found = run()
-    values, passes, end = found if prepare is vastpca else (found, None, time.perf_counter())
-    eigenvalues = np.asarray(values, float).tolist()
-    measured = {"seconds": end - start, "peak": peak_memory(), "passes": passes}
-    print(json.dumps(measured | {"eigenvalues": eigenvalues}), flush=True)
+    found = found if prepare is vastpca else {"eigenvalues": found, "end": time.perf_counter()}
+    found["eigenvalues"] = np.asarray(found["eigenvalues"], float).tolist()
+    measured = {"seconds": found.pop("end") - start, "peak": peak_memory(), "passes": None}
+    print(json.dumps(measured | found), flush=True)
 
 
 if __name__ == "__main__":

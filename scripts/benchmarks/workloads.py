@@ -77,6 +77,7 @@ WORKLOADS = {
 
 def prepared(name: str, folder: Path, seed: int) -> tuple[Path, np.ndarray]:
     """The workload's file, written if it is not there, and its leading eigenvalues."""
+    folder /= f"seed-{seed}"
     path, reference = folder / WORKLOADS[name].file, folder / f"{name}.exact.npy"
     if not reference.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,82 @@
+"""vastpca and its peers side by side, each run in a fresh process, taking turns."""
+
+import argparse
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.chart import draw
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.measuring import header, line, run, warm
+from benchmarks.workloads import WORKLOADS, prepared
+
+OURS = ["vastpca", "vastpca-1GB"]
+# The peers that have a chance on each workload. `--contestants` can name the others.
+PEERS = {
+    "tall": ["sklearn", "scanpy-dask"],
+    "wide": ["sklearn", "dask-qr4", "dask-qr8"],
+    "square": ["sklearn", "dask-qr4", "dask-qr8"],
+    "cells": ["sklearn", "scranpy", "scanpy-dask"],
+    "genome": ["sklearn", "scranpy"],
+    "archive": ["sklearn"],
+}
+FAIR_ERROR = 0.01
+
+
+def race(workload: str, names: list[str], arguments: argparse.Namespace) -> list[dict[str, Any]]:
+    path, exact = prepared(workload, arguments.folder, arguments.seed)
+    # Untimed, to compile our kernels if they are new.
+    run("vastpca", path)
+    runs: dict[str, list[Any]] = {name: [] for name in names}
+    for _ in range(arguments.repeats):
+        for name, done in runs.items():
+            if not (done and isinstance(done[-1], str)):
+                warm(path)
+                done.append(run(name, path, arguments.timeout))
+    return [{"workload": workload, "name": name} | _medians(runs[name], exact) for name in names]
+
+
+def _medians(runs: list[Any], exact: np.ndarray) -> dict[str, Any]:
+    if isinstance(runs[-1], str):
+        return {"failure": runs[-1]}
+    seconds = [run["seconds"] for run in runs]
+    return {
+        "seconds": statistics.median(seconds),
+        "range": [min(seconds), max(seconds)],
+        "peak": max(run["peak"] for run in runs),
+        "passes": runs[0]["passes"],
+        "error": max(np.abs(np.array(run["eigenvalues"]) / exact - 1).max() for run in runs),
+    }
+
+
+def show(rows: list[dict[str, Any]]) -> None:
+    ours = rows[0].get("seconds", np.nan)
+    for row in rows:
+        if "failure" in row:
+            line(row["workload"], row["name"], row["failure"], *[""] * 4)
+            continue
+        seconds = "{:.1f} ({:.1f} to {:.1f})".format(row["seconds"], *row["range"])
+        ratio = f"{row['seconds'] / ours:.1f}" if row["error"] <= FAIR_ERROR else "not within 1%"
+        measured = f"{row['peak'] / 1e9:.2f}", f"{row['error']:.0e}", row["passes"] or ""
+        line(row["workload"], row["name"], seconds, ratio, *measured)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, metavar="NAME")
+    parser.add_argument("--timeout", type=float, default=150, help="seconds for one run")
+    parser.add_argument("--chart", type=Path, help="also draw the times, into this file")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    header("Workload", "Contestant", "Seconds", "Times the first", "Peak GB", "Error", "Passes")
+    rows = []
+    for workload in arguments.workloads:
+        rows += (
+            raced := race(workload, arguments.contestants or OURS + PEERS[workload], arguments)
+        )
+        show(raced)
+    if arguments.chart:
+        draw([row for row in rows if row.get("error", 1) <= FAIR_ERROR], arguments.chart)
