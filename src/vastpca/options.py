@@ -98,9 +98,11 @@ class Options:
         None, "input", "where the samples lie, as h5py, zarr or a text editor shows the matrix",
         choices=AXES)
     sample_labels: str | None = _option(
-        None, "input", "the array of sample ids inside an HDF5 or Zarr file", metavar="PATH")
+        None, "input", "the array or column that holds the sample ids", metavar="NAME")
     feature_labels: str | None = _option(
-        None, "input", "the array of feature ids inside an HDF5 or Zarr file", metavar="PATH")
+        None, "input", "the array or column that holds the feature ids", metavar="NAME")
+    prefix_ids: bool = _option(
+        False, "input", "put each file's name before its sample ids, as in run1.h5:AAAC-1", _switch)
     sheet: Any = _option(
         None, "input", "sample annotations (CSV, TSV or xlsx), joined by sample id",
         _path_or_object, "FILE")

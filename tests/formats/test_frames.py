@@ -11,7 +11,7 @@ def test_one_block_of_numbers_is_not_copied(tmp_path):
     frame = pd.DataFrame(np.arange(6, dtype=np.float32).reshape(3, 2))
     stored = open_frame(frame, request_in(tmp_path))
     assert np.shares_memory(values_of(stored), frame.to_numpy())
-    assert (stored.samples, labels_of(stored)) == ("rows", [None, None])
+    assert (stored.samples, labels_of(stored)) == (None, [None, None])
 
 
 def test_other_columns_become_annotations_and_nullable_ones_have_gaps(tmp_path):

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -104,3 +106,13 @@ def test_patterns(tmp_path, monkeypatch):
 def test_a_pattern_under_a_url(url):
     (found,) = locations.expand(f"{url}/*.npy")
     assert_reads(opened(found).source, X)
+
+
+def test_a_url_names_the_package_that_it_needs():
+    code = (
+        "import sys; sys.modules['aiohttp'] = None\n"
+        "from vastpca.sources.locations import filesystem\n"
+        "filesystem('http://127.0.0.1/matrix.csv')"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert "Run `pip install aiohttp`" in run.stderr

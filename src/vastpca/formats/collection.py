@@ -8,10 +8,10 @@ import pandas as pd
 
 from vastpca.formats.inputs import resolve_inputs
 from vastpca.formats.joining import joined
-from vastpca.formats.model import Dataset, Part, Stored
+from vastpca.formats.model import Dataset, Part
 from vastpca.formats.opening import on_threads, open_inputs
 from vastpca.formats.orientation import Member, oriented
-from vastpca.formats.samples import sample_ids, sample_sheet
+from vastpca.formats.samples import sample_ids, sample_sheet, without_empty
 from vastpca.formats.values import check_scales, glance
 from vastpca.formats.where import selected_where
 from vastpca.options import Options
@@ -27,11 +27,13 @@ def open_dataset(
     memory: int,
     threads: int,
     known: pd.Index | None = None,
+    known_samples: Sequence[str] | pd.Index = (),
 ) -> Dataset:
     """Open, orient and join the inputs, attach the sheet, and keep the samples asked for.
 
     `scratch` gives fresh file paths, and `memory` is the bytes that all the opening may use.
     `known` are ids of features, which tell the orientation of an input that has them.
+    `known_samples` tell numeric ids from data, as a sheet does.
     """
     inputs = resolve_inputs(data, options)
     sheet = None
@@ -39,9 +41,14 @@ def open_dataset(
         from vastpca.formats.sheets import read_sheet
 
         sheet = read_sheet(options.sheet)
-    opened = open_inputs(inputs, options, scratch, memory, threads)
+
+    def count_samples(ids: pd.Index) -> int:
+        return max(sheet.matches(ids) if sheet else 0, int(ids.isin(known_samples).sum()))
+
+    opened = open_inputs(inputs, options, count_samples, scratch, memory, threads)
     members = oriented(inputs, opened, options.samples, sheet, known)
-    samples = sample_ids(members)
+    members = [without_empty(member, options.transpose) for member in members]
+    samples = sample_ids(members, options.prefix_ids)
     features, sources, kept, join_notes = joined(members, options)
     table, sheet_notes = sample_sheet(members, samples, sheet)
     if len(members) > 1:
@@ -57,7 +64,7 @@ def open_dataset(
         features=features,
         sheet=table,
         parts=tuple(map(_part, members, kept)),
-        notes=(*_file_notes(opened), *join_notes, *sheet_notes),
+        notes=(*_file_notes(members), *join_notes, *sheet_notes),
         logs=np.array(logs)[origins] if any(logs) else None,
         origins=origins,
     )
@@ -79,8 +86,8 @@ def _part(member: Member, features_kept: int) -> Part:
     )
 
 
-def _file_notes(opened: Sequence[Stored]) -> list[str]:
-    notes = list(dict.fromkeys(note for stored in opened for note in stored.notes))
+def _file_notes(members: Sequence[Member]) -> list[str]:
+    notes = list(dict.fromkeys(note for member in members for note in member.stored.notes))
     if len(notes) > MOST_FILE_NOTES:
         more = f"{len(notes) - MOST_FILE_NOTES:,} more notes like these are not shown."
         notes[MOST_FILE_NOTES:] = [more]

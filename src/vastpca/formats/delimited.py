@@ -1,7 +1,7 @@
 """Delimited text and worksheets: which row is the header, and which columns are not data."""
 
 import re
-from dataclasses import replace
+import shlex
 
 import numpy as np
 
@@ -10,12 +10,20 @@ from vastpca.formats.model import Axis, Stored
 from vastpca.formats.request import Request
 from vastpca.formats.tables import cells
 from vastpca.formats.tables.body import read_body
-from vastpca.formats.tables.cells import MISSING, is_text, is_word, names_ids, plain
+from vastpca.formats.tables.cells import MISSING, is_numeral, is_text, is_word, names_ids, plain
 from vastpca.formats.tables.layout import DELIMITERS, HEAD_LINES, Layout, find_layout
 from vastpca.formats.tables.lines import Lines
-from vastpca.formats.tables.numeric_ids import Table, are_ids, could_be_ids, counts_up, is_distinct
+from vastpca.formats.tables.numeric_ids import (
+    Hints,
+    Table,
+    are_ids,
+    are_whole_and_distinct,
+    could_be_ids,
+    counts_up,
+    is_distinct,
+    numbers_rows,
+)
 from vastpca.formats.tables.parser import Columns
-from vastpca.sources.views import select
 
 # Annotations that their cells do not betray, being numbers or mostly blank.
 CHROMOSOME = re.compile(r"chr|chrom|chromosome|seqnames")
@@ -25,25 +33,21 @@ POSITION = re.compile(
     r"(gene|transcript|chrom|effective)?(start|end|stop|length|width|pos)(position)?|position"
 )
 TOTAL = re.compile(r"(grand)?totals?|sum")
+MOST_LEVELS = 4
 HTSEQ_COUNTERS = "__"  # as in __no_feature
 
 
 def open_delimited(lines: Lines, request: Request) -> Stored:
     layout = find_layout(lines)
-    has_header = _has_header(lines.name, layout)
-    columns = _columns(lines.name, layout, has_header)
+    hints = Hints(request)
+    has_header = _has_header(lines.name, layout, hints)
+    columns = _columns(lines.name, layout, has_header, hints)
     lines.skip_to(layout.rows[has_header].line)
-    source, rows = read_body(lines, columns, request)
+    source, rows, empty = read_body(lines, columns, request)
     _check_annotations(lines.name, columns, rows)
     labels = columns.labels if has_header else None
-    for axis, ids in (("row", rows.labels), ("column", labels)):
-        if ids is not None and TOTAL.fullmatch(plain(ids[-1])):
-            raise InputError(
-                f"The last {axis} of {lines.name} is named {ids[-1]!r}, and totals would distort "
-                "the components. Remove it, or rename it if it is data."
-            )
     corner = "" if columns.ids is None else columns.names[columns.ids]
-    samples = _sample_axis(corner)
+    samples = hints.named.get(corner) or _sample_axis(corner)
     stored = Stored(
         lines.name,
         "xlsx" if lines.worksheet else f"{DELIMITERS[layout.delimiter]}-separated text",
@@ -53,9 +57,11 @@ def open_delimited(lines: Lines, request: Request) -> Stored:
         samples,
         f"the id column is named {corner!r}" if samples else "",
         lines.worksheet,
-        tuple(_notes(lines.name, layout, columns, rows)),
+        tuple(_notes(lines.name, layout, columns, rows, hints)),
+        empty,
     )
-    return _without_counters(stored)
+    _refuse_totals(stored)
+    return _without_counters(_without_header_rows(stored))
 
 
 def _sample_axis(corner: str) -> str | None:
@@ -64,8 +70,11 @@ def _sample_axis(corner: str) -> str | None:
     return "rows" if cells.SAMPLE_ID.fullmatch(plain(corner)) else None
 
 
-def _notes(name: str, layout: Layout, columns: Columns, rows: Axis) -> list[str]:
+def _notes(name: str, layout: Layout, columns: Columns, rows: Axis, hints: Hints) -> list[str]:
     notes = []
+    # No error, since the name may be meant for another file of the collection.
+    if hints.named and not hints.named.keys() & columns.names:
+        notes.append(f"{name} has no column {listing(map(repr, hints.named))} to take ids from.")
     if layout.titles:
         notes.append(f"Lines of {name} skipped as titles: {listing(layout.titles)}.")
     if columns.ids is not None and not any(columns.names):
@@ -79,22 +88,37 @@ def _notes(name: str, layout: Layout, columns: Columns, rows: Axis) -> list[str]
     return notes
 
 
+def _refuse_totals(stored: Stored) -> None:
+    for axis, empty in stored.empty.items():
+        if (ids := getattr(stored, axis).labels) is None:
+            continue
+        for last in ids[np.delete(np.arange(len(ids)), empty)[-1:]]:
+            if TOTAL.fullmatch(plain(last)):
+                raise InputError(
+                    f"The last {axis[:-1]} of {stored.name} is named {last!r}, and totals would "
+                    "distort the components. Remove it, or rename it if it is data."
+                )
+
+
+def _without_header_rows(stored: Stored) -> Stored:
+    """pandas writes each level of a header as a row, and then the name of the ids on its own."""
+    ids = stored.rows.labels
+    for last in stored.empty["rows"][:1]:
+        if ids is not None and last < min(MOST_LEVELS, len(ids) - 1) and names_ids(ids[last]):
+            return stored.without("rows", np.arange(last + 1), "as part of the header")
+    return stored
+
+
 def _without_counters(stored: Stored) -> Stored:
     """htseq-count ends its table with counts of the reads that it gave to no gene."""
-    ids, annotations = stored.rows.labels, stored.rows.annotations
+    ids = stored.rows.labels
     if ids is None or not ids[-1].startswith(HTSEQ_COUNTERS) or ids[0].startswith(HTSEQ_COUNTERS):
         return stored
     end = np.flatnonzero(~ids.str.startswith(HTSEQ_COUNTERS))[-1] + 1
-    note = f"Rows of {stored.name} set aside as read counters: {listing(ids[end:])}."
-    return replace(
-        stored,
-        source=select(stored.source, np.arange(end), None),
-        rows=Axis(ids[:end], None if annotations is None else annotations.iloc[:end]),
-        notes=(*stored.notes, note),
-    )
+    return stored.without("rows", np.arange(end, len(ids)), "as read counters")
 
 
-def _has_header(name: str, layout: Layout) -> bool:
+def _has_header(name: str, layout: Layout, hints: Hints) -> bool:
     top, *below = (row.cells for row in layout.rows)
     if not below:
         problem = "a header and no rows" if any(map(is_word, top[1:])) else "only one row"
@@ -103,6 +127,8 @@ def _has_header(name: str, layout: Layout) -> bool:
     numeric = [n for n, column in enumerate(table) if not is_text(column)]
     if not numeric or names_ids(top[0]) or (not top[0] and 0 not in numeric):
         return True
+    if hints.named.keys() & top:
+        return True
     names = [top[n] for n in numeric]
     words = sum(map(is_word, names))
     if 2 * words > sum(name not in MISSING for name in names):
@@ -110,40 +136,58 @@ def _has_header(name: str, layout: Layout) -> bool:
     if layout.short:
         # Bare numbers are no header, but a row that lacks a cell: reading it will say so.
         return bool(words) or could_be_ids(table[0], table[1:])
+    first, others = table[0], table[1:]
     if not top[0]:
         names = names[1:]
-        if counts_up(table[0]) or are_ids(table[0]):
+        if counts_up(first) or are_ids(first):
             return True
-    if are_ids(names):
-        return True
     rest = [[row[n] for n in numeric] for row in below]
-    if words or could_be_ids(names, rest) or (not top[0] and could_be_ids(table[0], table[1:])):
+    if are_ids(names) or hints.are_samples([cell for cell in names if not is_word(cell)], rest):
+        return True
+    if not is_numeral(top[0]) and hints.are_samples(first, others):
+        return True
+    has_corner = not top[0] and could_be_ids(first, others)
+    if not hints.no_ids and (words or has_corner or could_be_ids(names, rest)):
+        is_corner = has_corner or hints.lists_all_but_first([top[0], *first])
+        if is_corner and are_whole_and_distinct(names):
+            return True
         raise InputError(
             f"{name}, line {layout.rows[0].line} could be a header or data: it has "
-            f"{listing(top)}. If it is the header, start it with a column of ids named 'id'; if it "
-            "is data, add a header above it, and write NA for anything that is not a number."
+            f"{listing(top)}. If it is the header, {_how_to_name(top[0])}. If it is data, pass "
+            "--feature-labels none, and write NA for anything that is not a number."
         )
     return False
 
 
-def _columns(name: str, layout: Layout, has_header: bool) -> Columns:
+def _how_to_name(corner: str) -> str:
+    if not is_word(corner):
+        return "give a --sheet that lists the sample ids, or name the column of ids 'id'"
+    word = shlex.quote(corner)
+    return f"pass --sample-labels {word} (samples in rows) or --feature-labels {word} (in columns)"
+
+
+def _columns(name: str, layout: Layout, has_header: bool, hints: Hints) -> Columns:
     width = len(layout.rows[0].cells)
     names = layout.rows[0].cells if has_header else [""] * width
     table: Table = list(zip(*(row.cells for row in layout.rows[has_header:]), strict=True))
     named = _annotations_by_name(names)
-    text = [n for n in range(width) if n in named or is_text(table[n])]
+    chosen = [n for n in range(width) if names[n] in hints.named]
+    text = [n for n in range(width) if n in named or n in chosen or is_text(table[n])]
     numeric = [table[n] for n in np.delete(range(width), text)]
     if 0 not in text:
         unnamed = not names[0] and (has_header or are_ids(table[0]))
-        if unnamed or any(map(cells.CODE.fullmatch, table[0])):
+        is_coded = any(map(cells.CODE.fullmatch, table[0]))
+        if unnamed or is_coded or hints.are_samples(table[0], numeric[1:]):
             text.insert(0, 0)
-        elif could_be_ids(table[0], numeric[1:]):
-            raise InputError(
-                f"The first column of {name} could be ids or data: it has {listing(table[0][:4])}. "
-                "If they are ids, name that column 'id' in a header; if they are data, add a "
-                "column named 'id' before it."
-            )
-    ids = _id_column(names, table, text)
+        elif not (chosen or hints.no_ids) and could_be_ids(table[0], numeric[1:]):
+            if not hints.lists_all_but_first([n for p, n in enumerate(names) if p not in text]):
+                raise InputError(
+                    f"The first column of {name} could be ids or data: it has "
+                    f"{listing(table[0][:4])}. If they are ids, {_how_to_name(names[0])}. If they "
+                    "are data, pass --sample-labels none."
+                )
+            text.insert(0, 0)
+    ids = chosen[0] if chosen else _id_column(names, table, text)
     decimal = cells.decimal_mark((cell for column in numeric for cell in column), layout.delimiter)
     return Columns(names, ids, [n for n in text if n != ids], layout.delimiter, decimal)
 
@@ -161,7 +205,7 @@ def _annotations_by_name(names: list[str]) -> set[int]:
 
 def _id_column(names: list[str], table: Table, text: list[int]) -> int | None:
     """The first column, unless it numbers the rows or describes them; else the likeliest other."""
-    if text[:2] == [0, 1] and _numbers_rows(names, table):
+    if text[:2] == [0, 1] and numbers_rows(names, table):
         return 1
     usable = [n for n in text if not ANNOTATION.fullmatch(plain(names[n]))]
     first = [0] if usable[:1] == [0] else []
@@ -169,16 +213,6 @@ def _id_column(names: list[str], table: Table, text: list[int]) -> int | None:
         return 0
     named = [n for n in usable if names_ids(names[n])]
     return next(iter(named or [n for n in usable if is_distinct(table[n])] or first), None)
-
-
-def _numbers_rows(names: list[str], table: Table) -> bool:
-    """Whether R or pandas wrote row numbers before the real ids, perhaps after a filter."""
-    if plain(names[0]) not in ("", "unnamed0", "index") or not all(map(str.isdecimal, table[0])):
-        return False
-    if counts_up(table[0]):
-        return names_ids(names[1]) or (is_text(table[1]) and is_distinct(table[1]))
-    # Other numbers before symbols are more likely Entrez ids.
-    return names_ids(names[1]) and not re.search("symbol|name", plain(names[1]))
 
 
 def _check_annotations(name: str, columns: Columns, rows: Axis) -> None:

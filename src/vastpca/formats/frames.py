@@ -6,12 +6,20 @@ import pandas as pd
 from vastpca.errors import InputError, listing
 from vastpca.formats.model import Axis, Stored
 from vastpca.formats.request import Request
-from vastpca.formats.tables.cells import MISSING, TEXT, distinct_names, is_text, stray_words
+from vastpca.formats.tables.cells import (
+    MISSING,
+    TEXT,
+    distinct_names,
+    is_text,
+    names_ids,
+    stray_words,
+)
 from vastpca.sources.arrays import REAL_KINDS, ArraySource, floating
 
 
 def open_frame(frame: pd.DataFrame, request: Request) -> Stored:
     frame = frame.infer_objects() if (frame.dtypes == np.dtype(object)).any() else frame
+    frame = _indexed(frame, request)
     types = list(frame.dtypes)
     numeric = np.array([dtype.kind in REAL_KINDS for dtype in types], bool)
     others = frame.iloc[:, ~numeric].reset_index(drop=True)
@@ -28,10 +36,21 @@ def open_frame(frame: pd.DataFrame, request: Request) -> Stored:
         ArraySource(_values(numbers)),
         rows=Axis(_labels(frame.index), None if numeric.all() else others),
         columns=Axis(_labels(numbers.columns)),
-        samples="rows",
-        evidence="in-memory objects have samples in rows",
         notes=() if numeric.all() else (note,),
     )
+
+
+def _indexed(frame: pd.DataFrame, request: Request) -> pd.DataFrame:
+    """With the ids as the index, if `read_csv` or `reset_index` left them in the first column."""
+    if not frame.columns.is_unique or frame.shape[1] < 2:
+        return frame
+    if request.sample_labels in frame.columns:
+        return frame.set_index(request.sample_labels)
+    first, ids = frame.columns[0], frame.iloc[:, 0]
+    is_numbered = frame.index.name is None and frame.index.dtype.kind == "i"
+    if is_numbered and names_ids(str(first)) and ids.dtype.kind in "iuO" and ids.is_unique:
+        return frame.set_index(first)
+    return frame
 
 
 def _values(numbers: pd.DataFrame) -> np.ndarray:

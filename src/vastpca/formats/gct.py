@@ -29,7 +29,7 @@ def open_gct(lines: Lines, request: Request) -> Stored:
     fields: list[list[str]] = []
     while len(fields) < n_column_fields and lines.peek():
         fields.append(padded(lines.take_cells(), len(names)))
-    source, features = read_body(lines, columns, request)
+    source, features, empty = read_body(lines, columns, request)
     _check_size(lines.name, "rows", height, source.shape[0])
     annotations = {
         name: ["" if cell == NO_ANNOTATION else cell for cell in cells[1 + n_row_fields :]]
@@ -37,7 +37,9 @@ def open_gct(lines: Lines, request: Request) -> Stored:
     }
     samples = Axis(columns.labels, typed_frame(annotations) if annotations else None)
     evidence = "GCT has samples in columns"
-    return Stored(lines.name, f"GCT {version}", source, features, samples, "columns", evidence)
+    return Stored(
+        lines.name, f"GCT {version}", source, features, samples, "columns", evidence, empty=empty
+    )
 
 
 def _check_size(name: str, what: str, declared: int, found: int) -> None:

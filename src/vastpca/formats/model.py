@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vastpca.errors import listing
 from vastpca.sources.base import Source
 from vastpca.sources.views import select
 
@@ -16,6 +17,13 @@ class Axis:
 
     labels: pd.Index | None = None
     annotations: pd.DataFrame | None = None  # by position
+
+    def take(self, positions: np.ndarray) -> "Axis":
+        labels, table = self.labels, self.annotations
+        return Axis(
+            None if labels is None else labels[positions],
+            None if table is None else table.iloc[positions].reset_index(drop=True),
+        )
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,24 @@ class Stored:
     evidence: str = ""  # why, such as "GCTX stores samples in rows"
     dataset: str | None = None  # the array inside the file
     notes: tuple[str, ...] = ()  # what was set aside, as sentences for the user
+    # The positions of the "rows" and "columns" with no value, where opening has read them all.
+    empty: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def without(self, axis: str, positions: np.ndarray, reason: str) -> "Stored":
+        """With these labelled rows or columns set aside, and a note that names them."""
+        whole: Axis = getattr(self, axis)
+        assert whole.labels is not None, "positions would no longer serve as ids"
+        kept = np.delete(np.arange(len(whole.labels)), positions)
+        rows, columns = (kept, None) if axis == "rows" else (None, kept)
+        ids = listing(whole.labels[positions])
+        return replace(
+            self,
+            source=select(self.source, rows, columns),
+            rows=self.rows if rows is None else whole.take(rows),
+            columns=self.columns if columns is None else whole.take(columns),
+            notes=(*self.notes, f"{axis.title()} of {self.name} set aside {reason}: {ids}."),
+            empty=self.empty | {axis: np.flatnonzero(np.isin(kept, self.empty.get(axis, ())))},
+        )
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar
 
+import pandas as pd
+
 from vastpca.errors import InputError
 from vastpca.formats.inputs import Input
 from vastpca.formats.model import Axis, Stored
@@ -24,7 +26,12 @@ LEAST_BYTES_A_THREAD = 100_000_000
 
 
 def open_inputs(
-    inputs: list[Input], options: Options, scratch: Callable[[], str], memory: int, threads: int
+    inputs: list[Input],
+    options: Options,
+    count_samples: Callable[[pd.Index], int],
+    scratch: Callable[[], str],
+    memory: int,
+    threads: int,
 ) -> list[Stored]:
     threads = max(1, min(threads, len(inputs), memory // LEAST_BYTES_A_THREAD))
     most_kept = min(memory / 16, MOST_KEPT_BYTES) / len(inputs)
@@ -37,6 +44,7 @@ def open_inputs(
             sample_labels=options.sample_labels,
             feature_labels=options.feature_labels,
             absent_chunks=options.absent_chunks,
+            count_samples=count_samples,
             scratch=scratch,
             memory=memory // threads,
         )

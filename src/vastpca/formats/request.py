@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import pandas as pd
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -11,5 +13,7 @@ class Request:
     sample_labels: str | None = None
     feature_labels: str | None = None
     absent_chunks: str = "error"
+    # How many of some ids are known to be samples: only to tell numeric ids from data.
+    count_samples: Callable[[pd.Index], int] = lambda _: 0
     scratch: Callable[[], str]  # a fresh file path, in a folder that lives as long as the job
     memory: int  # bytes

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -19,28 +20,41 @@ if TYPE_CHECKING:
 MOST_ANNOTATIONS = 200
 
 
-def sample_ids(members: Sequence[Member]) -> pd.Index:
+def without_empty(member: Member, transposed: bool) -> Member:
+    """Without the points that have an id and no value, as a title padded with separators does.
+
+    Filled with means they would change every variance.
+    """
+    stored = member.stored
+    for axis, empty in stored.empty.items():
+        labels = getattr(stored, axis).labels
+        is_points = transposed or axis == member.axis
+        if is_points and labels is not None and 0 < len(empty) < len(labels):
+            stored = stored.without(axis, empty, "for having no value")
+    return replace(member, stored=stored)
+
+
+def sample_ids(members: Sequence[Member], prefixed: bool) -> pd.Index:
     """One unique id a sample. Unlabelled samples beside labelled ones are `file:position`."""
     lengths = [member.source.shape[0] for member in members]
-    if all(member.samples.labels is None for member in members):
+    if not prefixed and all(member.samples.labels is None for member in members):
         return pd.RangeIndex(sum(lengths))
-    labels = [
-        f"{name}:" + pd.RangeIndex(length).astype(str) if own is None else own
-        for own, name, length in zip(
-            (member.samples.labels for member in members),
-            _file_names(members),
-            lengths,
-            strict=True,
-        )
-    ]
+    labels = []
+    for member, name, length in zip(members, _file_names(members), lengths, strict=True):
+        own = member.samples.labels
+        plain = pd.RangeIndex(length).astype(str) if own is None else own
+        labels.append(f"{name}:" + plain if prefixed or own is None else plain)
     ids = labels[0].append(labels[1:])
     # Asking the index itself would leave it holding a hash table of all its ids.
     if (repeated := pd.Series(ids).duplicated(keep=False).to_numpy()).any():
         owners = np.unique(np.repeat(np.arange(len(members)), lengths)[repeated])
+        remedy = "Give each sample one id of its own"
+        if all(labels[owner].is_unique for owner in owners):
+            remedy = "If they are different samples, as in separate 10x runs, pass --prefix-ids"
         raise InputError(
             f"The sample ids {listing(map(repr, ids[repeated].unique()))} appear more than once "
-            f"in {listing(members[owner].name for owner in owners)}. Give each sample one id of "
-            "its own. If these are features, check --samples."
+            f"in {listing(members[owner].name for owner in owners)}. {remedy}. "
+            "If they are features, check --samples."
         )
     return ids
 

@@ -36,7 +36,7 @@ def open_series_matrix(lines: Lines, request: Request) -> Stored:
         raise InputError(
             f"{lines.name} ends before its table ({BEGIN}): it is truncated. Download it again."
         )
-    source, probes = read_body(lines, columns, request, END)
+    source, probes, empty = read_body(lines, columns, request, END)
     lines.check_ended(END)
     if not source.shape[0]:
         raise InputError(
@@ -45,7 +45,9 @@ def open_series_matrix(lines: Lines, request: Request) -> Stored:
         )
     samples = Axis(columns.labels, typed_frame(_annotations(attributes, source.shape[1])))
     evidence = "a series matrix has samples in columns"
-    return Stored(lines.name, "GEO series matrix", source, probes, samples, "columns", evidence)
+    return Stored(
+        lines.name, "GEO series matrix", source, probes, samples, "columns", evidence, empty=empty
+    )
 
 
 def _annotations(attributes: list[list[str]], n_samples: int) -> dict[str, list[str]]:

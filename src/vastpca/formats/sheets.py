@@ -12,6 +12,7 @@ from vastpca.errors import InputError, listing
 from vastpca.formats.tables.cells import TEXT, distinct_names, names_ids, stray_words, typed_frame
 from vastpca.formats.tables.layout import ANY_DELIMITER, find_layout, is_comment, padded, trimmed
 from vastpca.formats.tables.lines import Row, open_lines
+from vastpca.formats.tables.numeric_ids import counts_up, numbers_rows
 from vastpca.sources import locations
 
 BLOCK, LARGEST_TABLE = 1 << 20, 1 << 28  # characters
@@ -155,8 +156,13 @@ def read_table(location: locations.Location) -> pd.DataFrame:
 
 
 def read_ids(location: locations.Location) -> list[str]:
-    """A list with one id a line, or the first column of a table."""
+    """A list with one id a line, or the first column of a table that is not row numbers."""
     _, rows, _ = _read_rows(location, NOT_SPACES)
+    header = rows[0].cells
+    table = list(zip(*(padded(row.cells, 2) for row in rows[1:]), strict=True))
+    is_vector = len(header) == 2 and not header[0] and table and counts_up(table[0])
+    if is_vector or (table and len(header) > 1 and numbers_rows(header, table)):
+        return [name for name in table[1] if name]
     ids = [row.cells[0] for row in rows]
     return [name for name in (ids[1:] if names_ids(ids[0]) else ids) if name]
 

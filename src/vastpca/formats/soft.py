@@ -33,14 +33,16 @@ def open_soft(lines: Lines, request: Request) -> Stored:
     # A "full" file has gene annotations after the samples.
     others = [n for n, name in enumerate(names) if n and not re.fullmatch(r"GSM\d+", name)]
     columns = Columns(names, ids=0, annotations=others)
-    source, probes = read_body(lines, columns, request, END)
+    source, probes, empty = read_body(lines, columns, request, END)
     if BEGIN in entities[-1]:  # The earliest files have neither mark.
         lines.check_ended(END)
     if not source.shape[0]:
         raise InputError(f"{lines.name} has a table with no rows. Download it again.")
     samples = Axis(columns.labels, typed_frame(_annotations(entities, list(columns.labels))))
     evidence = "a GEO DataSet has samples in columns"
-    return Stored(lines.name, "GEO DataSet SOFT", source, probes, samples, "columns", evidence)
+    return Stored(
+        lines.name, "GEO DataSet SOFT", source, probes, samples, "columns", evidence, empty=empty
+    )
 
 
 def _annotations(entities: list[dict[str, str]], samples: list[str]) -> dict[str, list[str]]:

@@ -20,6 +20,7 @@ Location: TypeAlias = "str | os.PathLike[str]"
 
 _URL = re.compile(r"[A-Za-z][\w+.:-]+://")
 _SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*")
+_PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "http": "aiohttp", "https": "aiohttp"}
 _REMOTE_VERSIONS = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime")
 
 
@@ -75,7 +76,8 @@ def filesystem(url: str) -> tuple[Any, str]:
     try:
         return fsspec.url_to_fs(url)
     except (ImportError, ValueError) as error:
-        remedy = " Install vastpca[s3]." if url.startswith("s3") else ""
+        package = _PACKAGES.get(url.partition(":")[0])
+        remedy = f" Run `pip install {package}`." if package else ""
         raise InputError(f"Cannot open {redacted(url)}: {reason(error)}.{remedy}") from None
 
 

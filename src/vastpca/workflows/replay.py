@@ -25,7 +25,7 @@ from vastpca.workflows.matching import opened_features, positions
 from vastpca.workflows.preprocess import Preprocessor, transformed, transposed
 
 _ALWAYS_REPEATED = ("normalize", "log", "join", "duplicates", "transpose", "missing")
-_LAYOUT = ("dataset", "sample_labels", "feature_labels")
+_LAYOUT = ("dataset", "sample_labels", "feature_labels", "prefix_ids")
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,8 @@ def _job(record: Record, data: Any, given: dict[str, Any], client: Any, own: boo
     if log is not None:
         repeated |= {"log": None, "normalize": None} if log == "none" else {"log": log}
     options = Options.of(**repeated | {k: v for k, v in given.items() if v is not None})
-    opener = _Opener(record.attrs, opened_features(record)[0], own, log is not None)
+    samples = record.features if options.transpose else record.samples
+    opener = _Opener(record.attrs, opened_features(record)[0], samples, own, log is not None)
     with open_job(data, options, client, opener) as job:
         protect_result(job, record)
         yield job
@@ -146,6 +147,7 @@ class _Opener:
 
     attrs: dict[str, Any]
     features: pd.Index
+    samples: pd.Index
     own: bool
     log_is_given: bool
 
@@ -159,13 +161,13 @@ class _Opener:
             options = replace(options, absent_chunks="fill")
         if self.own or {_kind(given.as_json() or {}) for given in inputs} <= set(map(_kind, known)):
             names = _LAYOUT if labelled else (*_LAYOUT, "samples")
-            options = replace(options, **{n: getattr(options, n) or fitted[n] for n in names})
+            options = replace(options, **{n: getattr(options, n) or fitted.get(n) for n in names})
         inputs = [
             given if entry is None else self._as_fitted(given, options, *entry)
             for given, entry in zip(inputs, counterparts, strict=True)
         ]
         features = self.features if labelled else None
-        dataset = open_dataset(inputs, options, scratch, memory, threads, features)
+        dataset = open_dataset(inputs, options, scratch, memory, threads, features, self.samples)
         if not (self.own or self.log_is_given or inputs[0].log):
             scales = value_scales(dataset.source, "", options.log)
             check_same_scale(dataset.parts[0].name, scales, self.attrs["value_scales"])

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from vastpca.formats.model import Axis
 from vastpca.formats.request import Request
 from vastpca.formats.tables.cells import distinct_names, texts, typed_arrow
 from vastpca.formats.tables.lines import Block, Lines
-from vastpca.formats.tables.parser import Columns, Parsed, Parser
+from vastpca.formats.tables.parser import Columns, Parsed, Parser, all_missing
 from vastpca.formats.tables.values import gathered
 from vastpca.sources.base import Source
 
@@ -22,10 +23,16 @@ EXPANSION = 40  # the most bytes held for each character of a block while it is 
 MOST_THREADS = 8
 
 
+class Body(NamedTuple):
+    source: Source
+    rows: Axis
+    empty: dict[str, np.ndarray]  # the rows and the columns with no value
+
+
 def read_body(
     lines: Lines, columns: Columns, request: Request, end_mark: str | None = None
-) -> tuple[Source, Axis]:
-    """The values of the remaining lines, and the ids and annotations of their rows."""
+) -> Body:
+    """Parse the remaining lines."""
     width = len(columns.names)
     if not len(columns.numeric):
         raise InputError(
@@ -38,12 +45,15 @@ def read_body(
     size = min(max(in_flight // 4, SMALLEST_BLOCK), LARGEST_BLOCK)
     threads = min(pa.cpu_count(), MOST_THREADS, in_flight // max(size, 10 * width) - 1)
     text: list[list[pa.Array]] = [[] for _ in columns.text]
+    empty_rows, empty_columns = [np.zeros(0, bool)], np.ones(len(columns.numeric), bool)
 
     def values() -> Iterator[np.ndarray]:
         parse = Parser(lines.name, columns).parse
         for numbers, cells in _in_order(parse, lines.blocks(size, end_mark), threads):
             for column, chunk in zip(text, cells, strict=True):
                 column.append(chunk)
+            empty_rows.append(all_missing(numbers))
+            empty_columns[:] &= all_missing(numbers.T)
             yield numbers
 
     source = gathered(values(), len(columns.numeric), lines.fingerprints, request)
@@ -51,7 +61,11 @@ def read_body(
     ids = None if columns.ids is None else pd.Index(texts(cells.pop(0)))
     names = distinct_names(columns.names[position] for position in columns.annotations)
     annotations = {name: typed_arrow(c) for name, c in zip(names, cells, strict=True)}
-    return source, Axis(ids, pd.DataFrame(annotations) if annotations else None)
+    empty = {
+        "rows": np.flatnonzero(np.hstack(empty_rows)),
+        "columns": np.flatnonzero(empty_columns),
+    }
+    return Body(source, Axis(ids, pd.DataFrame(annotations) if annotations else None), empty)
 
 
 def _in_order(

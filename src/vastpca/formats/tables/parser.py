@@ -48,6 +48,13 @@ class Columns:
         return f"column {position + 1:,}" + (f" ({name})" if name else "")
 
 
+def all_missing(values: np.ndarray) -> np.ndarray:
+    """Which rows have no value. The first cell settles it for most."""
+    empty = np.isnan(values[:, :1]).all(axis=1)
+    empty[empty] = np.isnan(values[empty]).all(axis=1)
+    return empty
+
+
 def _any_match(cells: pa.Array, pattern: str) -> bool:
     return pc.match_substring_regex(cells, pattern).true_count > 0
 
@@ -78,8 +85,7 @@ class Parser:
         if len(values) != block.n_lines or (text and _any_match(text[0], '^("|# |#$)')):
             raise _Irregular
         # A row without values may be blank, or a comment.
-        empty = np.isnan(values[:, 0])
-        empty[empty] = np.isnan(values[empty]).all(axis=1)
+        empty = all_missing(values)
         if empty.any() and (not text or _any_match(text[0].filter(empty), "^(#|$)")):
             raise _Irregular
         return values, text
