@@ -41,7 +41,7 @@ def assert_is_pca_of(result, matrix, tol=1e-5):
     n, k = len(matrix), result.n_components
     exact = np.linalg.svd(matrix, compute_uv=False)[:k]
     scores, loadings = result.scores.to_numpy(float), result.loadings.to_numpy(float)
-    real = exact > 1e-10 * exact[0]
+    real = exact > 1e-11 * exact[0]
     variance = np.where(real, exact**2 / (n - 1), 0)
     np.testing.assert_allclose(result.explained_variance, variance, rtol=tol)
     total = (matrix**2).sum() / (n - 1)

@@ -55,10 +55,13 @@ def measure(
         backward = back @ inverse / s - v
         residual = np.maximum(forward, np.linalg.norm(backward, axis=0))
         unmet[:rank] = goal.unmet(residual, s**2, estimate.beyond / unit**2)
-        if dtype == np.float32:
-            # Stored scores are not quite Q, and in float32 a user could measure the difference.
-            stored = back / s**2 - v if samples_long else r @ (v.T @ backward) / s
-            residual = np.maximum(residual, np.linalg.norm(stored, axis=0))
+        # Stored scores are not quite Q, so a user would measure this instead. It grows with the
+        # square of the range of the spectrum, until not even float64 scores can show a residual.
+        stored = back / s**2 - v if samples_long else r @ (v.T @ backward) / s
+        stored = np.linalg.norm(stored, axis=0)
+        if dtype == np.float64:
+            stored = np.minimum(stored + rounding / s, goal.residual_limit / 2)
+        residual = np.maximum(residual, stored)
         residuals[:rank] = residual + rounding
         unmet |= residuals > goal.residual_limit
         singular_values[:rank], to_unit[:rank, :rank] = spectrum[:rank], inverse / unit
