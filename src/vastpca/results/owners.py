@@ -1,4 +1,4 @@
-"""Which process a staging place belongs to, and whether that process still runs."""
+"""Which process a staging or scratch folder belongs to, and whether that process still runs."""
 
 import socket
 import time

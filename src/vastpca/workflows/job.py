@@ -1,12 +1,13 @@
 """What every workflow starts with: a runtime, scratch space, the opened data, and an output."""
 
+import json
 import os
 import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,14 @@ from vastpca.formats.inputs import Input, resolve_inputs
 from vastpca.formats.model import Dataset
 from vastpca.options import PATH_OPTIONS, Options
 from vastpca.results import publishing
-from vastpca.results.owners import this_process
+from vastpca.results.owners import Owner, is_running, this_process
 from vastpca.results.publishing import Staging
 from vastpca.sources.locations import absolute, is_url
 from vastpca.streaming.attach import open_runtime
 from vastpca.streaming.runtime import Resources, Runtime, ThreadRuntime
 from vastpca.workflows import selection
+
+_SCRATCH_PREFIX, _OWNER_FILE = ".vastpca-", "owner.json"
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,8 @@ class Scratch:
     """A private folder, made when it is first needed. Calling it gives a fresh path inside."""
 
     parent: str | None  # None: the temporary folder of the machine that asks
-    name: str
+    name: str = field(default_factory=lambda: _SCRATCH_PREFIX + uuid.uuid4().hex)
+    owner: Owner = field(default_factory=this_process, compare=False)
 
     @property
     def folder(self) -> Path:
@@ -38,7 +42,9 @@ class Scratch:
 
     def __call__(self) -> str:
         try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                self.folder.mkdir(mode=0o700, parents=True)
+                (self.folder / _OWNER_FILE).write_text(json.dumps(self.owner))
         except OSError as error:
             raise OutputError(
                 f"Cannot make {self.folder}: {error.strerror}. Give a writable --scratch folder."
@@ -47,6 +53,15 @@ class Scratch:
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def clear_abandoned(self) -> None:
+        """A run that was killed outright could not remove its own copies of the data."""
+        for other in self.folder.parent.glob(_SCRATCH_PREFIX + "[0-9a-f]" * 32):
+            with suppress(OSError, ValueError):  # It is being made, or removed.
+                if other.stat().st_uid == os.getuid():
+                    owner = json.loads((other / _OWNER_FILE).read_text())
+                    if is_running(owner) is False:
+                        shutil.rmtree(other)
 
 
 @dataclass(frozen=True)
@@ -137,7 +152,9 @@ def open_job(
         inputs = (runtime.everywhere if stored else _here)(resolve_inputs, data, options)
         if options.output:
             runtime.call(_check_output, options, _locations(inputs, options))
-        scratch = Scratch(_scratch_parent(options, runtime), f".vastpca-{uuid.uuid4().hex}")
+        scratch = Scratch(_scratch_parent(options, runtime))
+        if stored:
+            runtime.call(scratch.clear_abandoned)
         try:
             threads = runtime.resources().threads
             call = runtime.call if stored else _here
@@ -173,7 +190,7 @@ def _here(function: Any, *args: Any) -> Any:
 
 def _only_locations(data: Any) -> bool:
     items = data if isinstance(data, list | tuple) else [data]
-    paths = (item.get("path") if isinstance(item, dict) else item for item in items)
+    paths = (item.get("path") if type(item) is dict else item for item in items)
     return all(isinstance(path, str | None) for path in paths)
 
 
@@ -199,7 +216,7 @@ def _check_output(options: Options, inputs: list[str]) -> None:
     publishing.check(options.output or "", inputs=inputs, overwrite=options.overwrite)
 
 
-def _begin(options: Options, inputs: list[str], identity: Any, owner: Any) -> Staging:
+def _begin(options: Options, inputs: list[str], identity: Any, owner: Owner) -> Staging:
     return publishing.begin(
         options.output or "",
         inputs=inputs,
