@@ -5,6 +5,7 @@ from collections import namedtuple
 import numpy as np
 import pytest
 import zarr
+from zarr.core.sync import sync
 
 from tests.cluster.rig import Cluster, planted, until
 
@@ -56,6 +57,10 @@ def bucket(s3_settings, monkeypatch):
     name = uuid.uuid4().hex
     s3fs.S3FileSystem().mkdir(name)
     yield f"s3://{name}"
+    # s3fs does not close the sessions of the asynchronous file systems that Zarr asks for.
+    for files in s3fs.S3FileSystem._cache.values():
+        if files.asynchronous and files._s3:
+            sync(files._s3.close())
     s3fs.S3FileSystem.clear_instance_cache()
 
 

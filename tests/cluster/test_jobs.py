@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -9,6 +10,8 @@ import vastpca
 from tests.cluster.rig import ROOT, assert_correct, command_line, until
 from vastpca.cli.main import main
 from vastpca.errors import ClusterError, OptionError
+from vastpca.streaming.cluster import ClusterRuntime
+from vastpca.streaming.progress import Progress
 
 # Stand-ins for the queue's two commands. The job script that they run is the real one.
 SBATCH = """#!/bin/sh
@@ -78,6 +81,18 @@ def test_the_slurm_example_starts_encrypted_workers_and_stops_them(folder, tall)
     assert f"{sys.executable} -m distributed.cli.dask_worker tls://127.0.0.1" in script
     assert (folder / "cancelled").read_text() == job
     until(lambda: not psutil.pid_exists(int(job)) or psutil.Process(int(job)).status() == "zombie")
+
+
+def test_the_plan_waits_for_workers_that_are_still_arriving(cluster):
+    def planned(expected, timeout):
+        runtime = ClusterRuntime(cluster.client, Progress(True), expected=expected, timeout=timeout)
+        return runtime.resources().workers
+
+    assert planned(expected=3, timeout=2) == 2
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(planned, expected=3, timeout=60)
+        with cluster.workers("--memory-limit", "2GB"):
+            assert waiting.result() == 3
 
 
 @pytest.mark.parametrize(

@@ -29,10 +29,14 @@ def open_runtime(options: Options, client: Any = None) -> Iterator[Runtime]:
     from vastpca.streaming.clients import connected, memory_per_worker
     from vastpca.streaming.cluster import ClusterRuntime
 
-    memory = memory_per_worker(options)
     with connected(options, client) as client:
         runtime = ClusterRuntime(
-            client, progress, memory=memory, threads=options.threads, timeout=options.timeout
+            client,
+            progress,
+            memory=memory_per_worker(options),
+            threads=options.threads,
+            timeout=options.timeout,
+            expected=len(client.cluster.plan) if options.cluster else None,
         )
         with closing(runtime):
             yield runtime

@@ -22,7 +22,8 @@ T = TypeVar("T")
 class ClusterRuntime(Runtime):
     """Runs on a client's workers. It changes nothing on the cluster, and never closes the client.
 
-    `memory` and `threads` cap each worker, below its own limits.
+    `memory` and `threads` cap each worker, below its own limits. `expected` is the number of
+    workers that a job queue was asked for.
     """
 
     def __init__(
@@ -33,13 +34,14 @@ class ClusterRuntime(Runtime):
         memory: int | None = None,
         threads: int | None = None,
         timeout: float = 60.0,
+        expected: int | None = None,
     ) -> None:
         super().__init__(progress)
         self.client = client
         self._memory, self._threads = memory, threads
         self._shelves: WeakSet[PlacedShelf] = WeakSet()
         self._crew = Crew(client, progress, timeout)
-        self._crew.present()
+        self._crew.assemble(expected)
 
     def resources(self) -> Resources:
         room = machine.allowance(None) - machine.resident()

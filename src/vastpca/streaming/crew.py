@@ -24,6 +24,8 @@ from vastpca.streaming.runtime import Resources
 _VERSION_PROBE = (pkgutil.resolve_name, "vastpca:__version__")
 _WAITING_INTERVAL = 0.05
 _TIDY_TIMEOUT = 3
+# Seconds to wait for one more worker: of jobs in a queue, and of any cluster that is starting.
+_QUEUE_PATIENCE, _START_PATIENCE = 30, 2
 _SLACK = 0.9  # Equal workers report slightly different capacities.
 T = TypeVar("T")
 
@@ -45,6 +47,21 @@ class Crew:
             except (ImportError, AttributeError) as error:
                 version = error
         _check_version(f"The scheduler {self.address}", version)
+
+    def assemble(self, expected: int | None) -> None:
+        """Wait while workers keep arriving, because the plan is made for those who are there."""
+        if expected is None and self._refresh():
+            return
+        patience = min(_QUEUE_PATIENCE if expected else _START_PATIENCE, self.timeout)
+        most, deadline = 0, math.inf
+        while (count := len(self.present())) < (expected or math.inf):
+            if count > most:
+                most, deadline = count, time.monotonic() + patience
+            elif time.monotonic() > deadline:
+                if expected:
+                    self.progress.say(f"starting with {count} of {expected} workers")
+                return
+            time.sleep(_WAITING_INTERVAL)
 
     def present(self) -> dict[str, int]:
         """The threads of each worker. If there is no worker, wait for one."""

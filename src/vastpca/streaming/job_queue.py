@@ -28,7 +28,7 @@ def job_queue(table: dict[str, Any]) -> Iterator[Any]:
     try:
         import dask_jobqueue
     except ImportError:
-        raise ClusterError("[cluster] needs dask-jobqueue. Install vastpca[jobqueue].") from None
+        raise ClusterError("[cluster] needs dask-jobqueue: pip install dask-jobqueue.") from None
     factory = getattr(dask_jobqueue, _KINDS[kind.lower()] + "Cluster")
     command = settings.get("submit_command") or factory.job_cls.submit_command
     if not shutil.which(command.split()[0]):
