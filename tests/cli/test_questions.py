@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 
 import vastpca
 from vastpca.cli.main import main
@@ -49,7 +50,7 @@ def run(folder, monkeypatch, capsys):
         ("top --components 2,PC3 -n 1", "component", 4, "PC3 = "),
         ("associate --sheet sheet.csv", "component variable r2 p q", 12, "partly"),
         ("associate --sheet sheet.csv --categorical day --confounding", "variable", 1, "fully"),
-        ("associate", "component variable", 0, "Give annotations with --sheet"),
+        ("top --components 2 PC3 -n 1", "component", 4, "PC3 = "),
         ("outliers", "sample t2 distance", 40, "1 of 40 samples stand out"),
         ("outliers --dominated", "component sample share", 1, "s33"),
         ("enrich --sets sets.gmt", "component set size", 12, "planted"),
@@ -86,6 +87,10 @@ def test_files_are_replaced_on_request_and_inputs_never(run, tmp_path):
     ("line", "code", "message"),
     [
         ("top --components 7", 2, "PC1 to PC6"),
+        ("associate -o t.tsv", 3, "Give annotations with --sheet"),
+        ("export -o pca.zarr/t.tsv", 4, "part of the result"),
+        ("report -o zarr.json", 2, "End -o in .html"),
+        ("reconstruct -o data.h5ad", 4, "End --output in .zarr"),
         ("top -n 0", 2, "-n is 0"),
         ("outliers --alpha 5", 2, "--alpha"),
         ("associate --sheet sheet.csv --categorical days", 2, "Did you mean 'day'"),
@@ -95,3 +100,14 @@ def test_files_are_replaced_on_request_and_inputs_never(run, tmp_path):
 )
 def test_mistakes_get_one_message(run, line, code, message):
     assert message in run(line, code).err
+
+
+def test_a_file_in_an_input_folder_is_never_replaced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    zarr.create_array("x.zarr", data=np.eye(5))
+    (tmp_path / "x.zarr/genes.tsv").write_text("mine")
+    (tmp_path / "link").symlink_to("x.zarr")
+    vastpca.fit("x.zarr", output="pca.zarr")
+    for command in (["export", "pca.zarr"], ["project", "pca.zarr", "x.zarr"]):
+        assert main([*command, "-o", "link/genes.tsv", "--overwrite"]) == 4
+    assert (tmp_path / "x.zarr/genes.tsv").read_text() == "mine"

@@ -24,7 +24,7 @@ from vastpca.analysis.lookup import (
     sample_index,
 )
 from vastpca.errors import OptionError, listing
-from vastpca.options import APPLY_OPTIONS, PROJECT_OPTIONS, Options, flag
+from vastpca.options import APPLY_OPTIONS, PATH_OPTIONS, PROJECT_OPTIONS, Options, flag
 from vastpca.results.files import FilePath, check_free, is_table, protect_inputs
 from vastpca.results.record import Record
 
@@ -225,7 +225,8 @@ class Applying:
         check_free(output, overwrite)
 
         def write(frame: pd.DataFrame) -> pd.DataFrame:
-            protect_inputs(output, self.record, *frame.attrs["inputs"], sheet, *options.values())
+            named = [options.get(name) for name in PATH_OPTIONS if name != "scratch"]
+            protect_inputs(output, self.record, *frame.attrs["inputs"], sheet, *named)
             write_table(frame, output, overwrite)
             return frame
 

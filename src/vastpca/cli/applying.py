@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import vastpca
-from vastpca.cli.arguments import add_options, given_options
+from vastpca.cli.arguments import add_options, given_options, list_of
 from vastpca.cli.output import print_table
 from vastpca.errors import OptionError
 from vastpca.options import LOGS, PROJECT_OPTIONS
@@ -32,13 +32,15 @@ def register(commands: Any) -> None:
     parser = _command(commands, _correct, "correct", "the data less components or a batch", "DATA")
     parser.add_argument("inputs", nargs="*", metavar="INPUT", help=_MOVED)
     parser.add_argument(
-        "--remove-pcs", **_list("PC", "the components to take out: 1 3, or PC1,PC3")
+        "--remove-pcs", **list_of("PC", "the components to take out: 1 3, or PC1,PC3")
     )
-    parser.add_argument("--batch", **_list("COLUMN", "the sheet columns to regress out"))
-    parser.add_argument("--protect", **_list("COLUMN", "the sheet columns whose effects stay"))
+    parser.add_argument("--batch", **list_of("COLUMN", "the sheet columns to regress out"))
+    parser.add_argument("--protect", **list_of("COLUMN", "the sheet columns whose effects stay"))
     parser.add_argument("--sheet", metavar="FILE", help="annotations beside those stored")
-    parser.add_argument("--categorical", **_list("COLUMN", "numbers that are codes for categories"))
-    parser.add_argument("--numeric", **_list("COLUMN", "whole numbers that are quantities"))
+    parser.add_argument(
+        "--categorical", **list_of("COLUMN", "numbers that are codes for categories")
+    )
+    parser.add_argument("--numeric", **list_of("COLUMN", "whole numbers that are quantities"))
     add_options(parser, ["resources"])
 
     parser = _command(commands, _impute, "impute", "the data with missing values estimated", "DATA")
@@ -64,23 +66,14 @@ def _command(
     return parser
 
 
-def _list(item: str, about: str) -> dict[str, Any]:
-    return {"action": "extend", "nargs": "+", "default": [], "metavar": item, "help": about}
-
-
-def _items(words: list[str]) -> list[str]:
-    return [item for word in words for item in word.split(",") if item]
-
-
 def _run(apply: Callable[..., Any], given: Namespace) -> None:
     if given.output is None and apply is not _project:
         raise OptionError("There is nowhere to write. Add -o NAME.zarr.")
     options = given_options(given) | {"output": None if given.output == "-" else given.output}
     outcome = apply(vastpca.open_result(given.result), given, options)
     notes = outcome.notes if hasattr(outcome, "__fspath__") else outcome.attrs["notes"]
-    print(
-        *notes, sep="\n", end="\n" * bool(notes), file=sys.stderr if given.output == "-" else None
-    )
+    for note in notes:
+        print(note, file=sys.stderr if given.output == "-" else None)
     if given.output == "-":
         from vastpca.results.tables import write_delimited
 
@@ -99,8 +92,8 @@ def _project(result: "Result", given: Namespace, options: dict[str, Any]) -> Any
 
 def _correct(result: "Result", given: Namespace, options: dict[str, Any]) -> Any:
     names = ("batch", "protect", "categorical", "numeric")
-    options |= {name: _items(getattr(given, name)) for name in names}
-    components = _items(given.remove_pcs) or None
+    options |= {name: getattr(given, name) for name in names}
+    components = given.remove_pcs or None
     return result.correct(remove_pcs=components, data=given.inputs or None, **options)
 
 

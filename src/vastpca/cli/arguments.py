@@ -24,6 +24,17 @@ def add_options(parser: argparse.ArgumentParser, wanted: Collection[str]) -> Non
             add(*flags, action="store_const", const=True, help=spec.help)
 
 
+def list_of(item: str, about: str) -> dict[str, Any]:
+    """The settings of a flag whose items are parted by spaces or commas, and that may repeat."""
+    return {"action": _Items, "nargs": "+", "default": [], "metavar": item, "help": about}
+
+
+class _Items(argparse.Action):
+    def __call__(self, parser: Any, given: Any, words: Any, option_string: Any = None) -> None:
+        items = [item for word in words for item in word.split(",") if item]
+        setattr(given, self.dest, getattr(given, self.dest) + items)
+
+
 def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The options that the user typed."""
     typed = vars(arguments).items()

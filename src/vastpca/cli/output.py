@@ -35,8 +35,9 @@ def deliver(table: "pd.DataFrame", arguments: argparse.Namespace, record: "Recor
         sys.stdout.flush()
         write_delimited(table, sys.stdout.buffer)
     else:
-        given = [value for name, value in vars(arguments).items() if name != "output"]
-        protect_inputs(arguments.output, record, *given)
+        given = vars(arguments)
+        read = [given.get("sheet"), given.get("sets"), *(given.get("data") or ())]
+        protect_inputs(arguments.output, record, *read)
         write_table(table, arguments.output, arguments.overwrite)
 
 

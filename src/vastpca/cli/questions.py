@@ -1,20 +1,22 @@
 """The commands that ask a question of a result. Each prints an answer, or writes a table."""
 
 import json
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import vastpca
-from vastpca.cli.arguments import add_options, given_options
+from vastpca.cli.arguments import add_options, given_options, list_of
 from vastpca.cli.output import add_output, deliver, print_table
-from vastpca.errors import OptionError
+from vastpca.errors import InputError, OptionError
 from vastpca.options import SPECS
 
 if TYPE_CHECKING:
     from vastpca.api.result import Result
 
 _COMPONENTS_PRINTED = 3
+_FEWEST_PAIRS, _MOST_PAIRS = 5, 30  # that `associate` prints
 
 
 def register(commands: Any) -> None:
@@ -26,15 +28,15 @@ def register(commands: Any) -> None:
     _add_data_options(commands.choices["show"])
 
     add = _command(commands, _top, "top", "the strongest features at both ends of components")
-    add("--components", **_list("PC", f"default: print {_COMPONENTS_PRINTED}, write all"))
+    add("--components", **list_of("PC", f"default: print {_COMPONENTS_PRINTED}, write all"))
     add("-n", type=int, default=10, help="features at each end (default: 10)")
     add("--sample", metavar="ID", help="this sample's scores by feature, which reads its data")
     _add_data_options(commands.choices["top"])
 
     add = _command(commands, _associate, "associate", "components against the sample sheet")
     add("--sheet", metavar="FILE", help="annotations beside those stored, joined by sample id")
-    add("--categorical", **_list("COLUMN", "numbers that are codes for categories"))
-    add("--numeric", **_list("COLUMN", "numbers that are quantities despite a name like batch"))
+    add("--categorical", **list_of("COLUMN", "numbers that are codes for categories"))
+    add("--numeric", **list_of("COLUMN", "numbers that are quantities despite a name like batch"))
     add("--confounding", action="store_true", help="only the table of columns against columns")
 
     add = _command(commands, _outliers, "outliers", "samples that stand out, and why")
@@ -44,14 +46,14 @@ def register(commands: Any) -> None:
 
     add = _command(commands, _enrich, "enrich", "gene sets against the loadings")
     add("--sets", metavar="FILE.gmt", required=True, help="gene sets or regulators' targets")
-    add("--components", **_list("PC", "default: all"))
+    add("--components", **list_of("PC", "default: all"))
     add("--min-size", type=int, default=3, metavar="N", help="skip smaller sets (default: 3)")
     add("--unsigned", action="store_true", help="find sets that have members at both ends")
     add("--activity", action="store_true", help="give each set's activity in each sample instead")
-    add("--only", **_list("SET", "give the activity of these sets"))
+    add("--only", **list_of("SET", "give the activity of these sets"))
 
     add = _command(commands, _phases, "phases", "order samples or features along a cycle")
-    add("--components", **_list("PC", "the two that span the cycle (default: 1,2)"))
+    add("--components", **list_of("PC", "the two that span the cycle (default: 1,2)"))
     add("--axis", choices=("samples", "features"), default="samples", help="default: samples")
 
     add = _command(commands, _export, "export", "a table for R or Excel, or an .h5ad for scanpy")
@@ -83,17 +85,6 @@ def _add_data_options(parser: ArgumentParser) -> None:
 def _data_options(given: Namespace) -> dict[str, Any]:
     typed = given_options(given).items()
     return {"data": given.data} | {k: v for k, v in typed if SPECS[k].group == "resources"}
-
-
-def _list(item: str, about: str) -> dict[str, Any]:
-    """The settings of a flag that takes items between commas, and may be repeated."""
-    return {
-        "action": "extend",
-        "type": lambda text: text.split(","),
-        "default": [],
-        "metavar": f"{item},...",
-        "help": about,
-    }
 
 
 def _show(result: "Result", given: Namespace) -> None:
@@ -142,12 +133,17 @@ def _associate(result: "Result", given: Namespace) -> None:
         deliver(result.confounding(*columns), given, result.record)
         return
     table = result.associate(*columns)
+    if table.empty:
+        raise InputError("No sheet column can be tested. Give annotations with --sheet.")
     if given.output:
         deliver(table, given, result.record)
         return
-    if table.empty:
-        print("No sheet column can be tested. Give annotations with --sheet.")
-    deliver(table.sort_values(["p", "r2"], ascending=[True, False]), given, result.record)
+    for note in table.attrs.get("notes", ()):
+        print(note, file=sys.stderr)
+    significant = (table.q < 0.05).sum()
+    print(f"{significant} of {len(table)} pairs have a false discovery rate (q) below 5%.")
+    ranked = table.sort_values(["p", "r2"], ascending=[True, False])
+    print_table(ranked, rows=min(max(significant, _FEWEST_PAIRS), _MOST_PAIRS))
     confounded = result.confounding(*columns).query("confounded != 'no'")
     if len(confounded):
         print("\nColumns that are confounded with each other")
@@ -162,10 +158,12 @@ def _outliers(result: "Result", given: Namespace) -> None:
     if given.output:
         deliver(table, given, result.record)
         return
+    limits = f"{table.t2_limit.iloc[0]:.4g} for T-squared"
+    if table.distance.any():  # With all the components, no sample has any.
+        limits += f", and {table.distance_limit.iloc[0]:.4g} for the distance"
     print(
-        f"{table.outlier.sum():,} of {len(table):,} samples stand out. The limits up to "
-        f"PC{table.attrs['n_components']} are {table.t2_limit.iloc[0]:.4g} for T-squared and "
-        f"{table.distance_limit.iloc[0]:.4g} for the distance."
+        f"{table.outlier.sum():,} of {len(table):,} samples stand out. "
+        f"The limit up to PC{table.attrs['n_components']} is {limits}."
     )
     if table.outlier.any():
         flagged = table.loc[table.outlier, ["t2", "distance", "reason"]]

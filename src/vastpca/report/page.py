@@ -15,6 +15,7 @@ from vastpca.analysis.outliers import outliers
 from vastpca.analysis.summary import counted
 from vastpca.analysis.top import top_features
 from vastpca.analysis.variance import variance_table
+from vastpca.errors import OptionError
 from vastpca.formats.model import Part
 from vastpca.report.canvas import save
 from vastpca.report.choices import annotated, chosen_components
@@ -39,6 +40,8 @@ def write_report(
     overwrite: bool = False,
 ) -> None:
     protect_inputs(path, record, sheet)
+    if not str(path).lower().endswith((".html", ".htm")):
+        raise OptionError(f"Cannot write a report as {path}. End -o in .html.")
     with writing(path, overwrite) as file:
         page = _template().render(_contents(annotated(record, sheet, categorical)))
         file.write_text(page, encoding="utf-8", errors="replace")

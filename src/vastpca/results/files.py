@@ -36,14 +36,23 @@ def writing(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
 
 
 def protect_inputs(path: FilePath, record: Record, *others: object) -> None:
-    """Refuse to write over a file that the fit read, or over one of `others`."""
+    """Refuse to write into the result, or over any part of what the fit read or of `others`."""
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    if record.location and _lies_in(target, record.location):
+        raise OutputError(f"{path} would be part of the result, which is an input. Change -o.")
     options = record.attrs.get("options", {})
     read = [part["name"] for part in record.attrs.get("inputs", ())]
     read += [options.get(name) for name in ("sheet", "features", "manifest")]
     for source in (*read, *others):
-        with suppress(OSError):
-            if isinstance(source, str | os.PathLike) and Path(path).expanduser().samefile(source):
-                raise OutputError(f"{path} is an input, and is never replaced. Change -o.")
+        if isinstance(source, str | os.PathLike) and _lies_in(target, source) and target.exists():
+            raise OutputError(f"{path} is an input, and is never replaced. Change -o.")
+
+
+def _lies_in(target: Path, source: FilePath) -> bool:
+    with suppress(OSError):
+        read = Path(source).expanduser()
+        return any(place.exists() and place.samefile(read) for place in (target, *target.parents))
+    return False
 
 
 def is_table(path: FilePath) -> bool:

@@ -17,6 +17,8 @@ from vastpca.sources.locations import expand
 
 __all__ = ["Staging", "begin", "check"]
 
+_FILE_NAME = re.compile(r"\.(tsv|csv|txt|xlsx|gz|zip|h5|h5ad|hdf5|npy|npz|png|pdf|html)$", re.I)
+
 
 def check(output: str, *, inputs: Sequence[str], overwrite: bool) -> None:
     """Refuse an output that may not or cannot be written. Nothing is changed."""
@@ -30,6 +32,10 @@ def check(output: str, *, inputs: Sequence[str], overwrite: bool) -> None:
         raise OutputError(f"{place} is a whole bucket. Give an --output inside it.")
     with write_errors(place):
         check_replaceable(place, overwrite)
+        if suffix := _FILE_NAME.search(place.name):
+            raise OutputError(
+                f"{place} would be a Zarr store, and not a {suffix[0]} file. End --output in .zarr."
+            )
         if not place.is_remote:
             above = next(path for path in Path(place.location).parents if path.exists())
             if not (above.is_dir() and os.access(above, os.W_OK | os.X_OK)):
