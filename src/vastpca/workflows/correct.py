@@ -20,7 +20,7 @@ def without_components(record: Record, dataset: Dataset, components: Sequence[in
         np.column_stack([record.column(name, index) for index in components]).astype(np.float64)
         for name in ("scores", "loadings")
     )
-    term = LowRank(scores - scores.mean(axis=0), loadings * record.arrays["scale"][:][:, None])
+    term = LowRank(scores, loadings * record.arrays["scale"][:][:, None])
     return replace(dataset, source=Subtracted(dataset.source, term))
 
 

@@ -74,6 +74,12 @@ def test_removed_components_are_gone_and_the_rest_stay(counts, transpose):
     assert_allclose(corrected, logged - (removed.T if transpose else removed), atol=1e-9)
 
 
+def test_an_uncentred_component_takes_its_share_of_the_means(counts):
+    u, s, vt = np.linalg.svd(counts, full_matrices=False)
+    corrected = vastpca.fit(counts, 2, center="none").correct(remove_pcs=1)
+    assert_allclose(corrected, u[:, 1:] * s[1:] @ vt[1:], atol=1e-8)
+
+
 @pytest.mark.parametrize("center", ["features", "both"])
 def test_signal_is_a_share_of_all_that_a_column_explains(planted, center):
     x = planted(20, 30)
