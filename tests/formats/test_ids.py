@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import vastpca
 from vastpca.errors import InputError
@@ -44,7 +45,8 @@ def test_a_sheet_settles_numeric_ids(tmp_path, corner, flipped, samples, feature
 def test_a_result_opens_again_what_its_sheet_settled(tmp_path):
     path = saved(tmp_path, pd.DataFrame(COUNTS.T, GENES, NUMBERS).rename_axis("array"))
     result = assert_fits(path, NUMBERS, GENES, sheet=pd.DataFrame({"id": NUMBERS}))
-    assert_allclose(result.project(path, quiet=True), result.scores, atol=1e-3)
+    result.impute(output=tmp_path / "again.zarr", quiet=True)
+    assert_fits(tmp_path / "again.zarr", NUMBERS, GENES)
 
 
 def test_the_options_that_the_message_names_settle_numeric_ids(tmp_path):
@@ -71,6 +73,21 @@ def test_a_title_padded_with_separators_changes_nothing(tmp_path, place, view):
     )
     result = assert_fits(path, SAMPLES, GENES, **options)
     assert any("no value: Exported on Monday" in note for note in result.record.attrs["notes"])
+
+
+@pytest.mark.parametrize("copies", [[], ["X"], ["Unnamed: 0.1", "Unnamed: 0"]])
+@pytest.mark.parametrize("index", [False, True])
+def test_row_numbers_are_neither_ids_nor_features(tmp_path, copies, index):
+    frame = pd.DataFrame(COUNTS, SAMPLES, GENES).rename_axis("array").reset_index()
+    for name in reversed(copies):
+        frame.insert(0, name, range(1, 13))
+    path = tmp_path / "table.csv"
+    path.write_text(frame.to_csv(index=index) + "Source" + "," * (frame.shape[1] - 1 + index))
+    assert_fits(path, SAMPLES, GENES, samples="rows")
+
+
+def test_a_dictionary_of_keys_is_a_matrix():
+    assert_fits(sparse.dok_array(COUNTS), list(range(12)), list(range(30)))
 
 
 def test_a_footer_does_not_hide_totals(tmp_path):

@@ -22,6 +22,7 @@ from vastpca.formats.tables.numeric_ids import (
     counts_up,
     is_distinct,
     numbers_rows,
+    old_row_numbers,
 )
 from vastpca.formats.tables.parser import Columns
 
@@ -44,7 +45,7 @@ def open_delimited(lines: Lines, request: Request) -> Stored:
     columns = _columns(lines.name, layout, has_header, hints)
     lines.skip_to(layout.rows[has_header].line)
     source, rows, empty = read_body(lines, columns, request)
-    _check_annotations(lines.name, columns, rows)
+    _check_annotations(lines.name, columns, rows, empty["rows"])
     labels = columns.labels if has_header else None
     corner = "" if columns.ids is None else columns.names[columns.ids]
     samples = hints.named.get(corner) or _sample_axis(corner)
@@ -169,8 +170,11 @@ def _how_to_name(corner: str) -> str:
 def _columns(name: str, layout: Layout, has_header: bool, hints: Hints) -> Columns:
     width = len(layout.rows[0].cells)
     names = layout.rows[0].cells if has_header else [""] * width
-    table: Table = list(zip(*(row.cells for row in layout.rows[has_header:]), strict=True))
-    named = _annotations_by_name(names)
+    rows = [row.cells for row in layout.rows[has_header:]]
+    # A padded title or footer says nothing about the columns.
+    table: Table = list(zip(*([row for row in rows if any(row[1:])] or rows), strict=True))
+    copies = old_row_numbers(names, table)
+    named = _annotations_by_name(names) | copies
     chosen = [n for n in range(width) if names[n] in hints.named]
     text = [n for n in range(width) if n in named or n in chosen or is_text(table[n])]
     numeric = [table[n] for n in np.delete(range(width), text)]
@@ -187,7 +191,7 @@ def _columns(name: str, layout: Layout, has_header: bool, hints: Hints) -> Colum
                     "are data, pass --sample-labels none."
                 )
             text.insert(0, 0)
-    ids = chosen[0] if chosen else _id_column(names, table, text)
+    ids = chosen[0] if chosen else _id_column(names, table, [n for n in text if n not in copies])
     decimal = cells.decimal_mark((cell for column in numeric for cell in column), layout.delimiter)
     return Columns(names, ids, [n for n in text if n != ids], layout.delimiter, decimal)
 
@@ -205,8 +209,10 @@ def _annotations_by_name(names: list[str]) -> set[int]:
 
 def _id_column(names: list[str], table: Table, text: list[int]) -> int | None:
     """The first column, unless it numbers the rows or describes them; else the likeliest other."""
-    if text[:2] == [0, 1] and numbers_rows(names, table):
-        return 1
+    second = 1 + len(old_row_numbers(names, table) - {0})
+    pair = [0, second]
+    if text[:2] == pair and numbers_rows([names[n] for n in pair], [table[n] for n in pair]):
+        return second
     usable = [n for n in text if not ANNOTATION.fullmatch(plain(names[n]))]
     first = [0] if usable[:1] == [0] else []
     if first and (not names[0] or is_distinct(table[0])):
@@ -215,7 +221,7 @@ def _id_column(names: list[str], table: Table, text: list[int]) -> int | None:
     return next(iter(named or [n for n in usable if is_distinct(table[n])] or first), None)
 
 
-def _check_annotations(name: str, columns: Columns, rows: Axis) -> None:
+def _check_annotations(name: str, columns: Columns, rows: Axis, empty: np.ndarray) -> None:
     """A column is judged by its first rows, where a stray word may have been all it had."""
     if rows.annotations is None:
         return
@@ -223,9 +229,10 @@ def _check_annotations(name: str, columns: Columns, rows: Axis) -> None:
     for position, (_, column) in zip(columns.annotations, rows.annotations.items(), strict=True):
         if position in named or column.dtype.kind in "if":
             continue
+        column = column.drop(empty if position == 0 else [])  # Titles stand in the first.
         spread = column.iloc[:: 1 + len(column) // 10_000].dropna()
         if strays := cells.stray_words([*column.iloc[:HEAD_LINES].dropna(), *spread]):
-            row = int(np.argmax(column == strays[0]))
+            row = int((column == strays[0]).idxmax())
             raise InputError(
                 f"{name}, row {row + 1:,} of the data, {columns.describe(position)}: "
                 f"{strays[0]!r} is not a number, but most of the column is. Correct it, write NA "

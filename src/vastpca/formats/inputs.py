@@ -71,7 +71,7 @@ def _is_row(entry: Any) -> bool:
 def _expanded(entry: Any) -> list[Input]:
     if isinstance(entry, Input):
         return [entry]
-    given = _described(entry) if isinstance(entry, dict) else Input(entry)
+    given = _described(entry) if type(entry) is dict else Input(entry)  # SciPy's DOK is a dict too.
     if isinstance(given.item, str | os.PathLike):
         return [replace(given, item=location) for location in locations.expand(given.item)]
     return [given]

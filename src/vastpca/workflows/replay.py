@@ -134,7 +134,7 @@ def _job(record: Record, data: Any, given: dict[str, Any], client: Any, own: boo
     if log is not None:
         repeated |= {"log": None, "normalize": None} if log == "none" else {"log": log}
     options = Options.of(**repeated | {k: v for k, v in given.items() if v is not None})
-    samples = record.features if options.transpose else record.samples
+    samples = (record.features if options.transpose else record.samples) if own else pd.Index([])
     opener = _Opener(record.attrs, opened_features(record)[0], samples, own, log is not None)
     with open_job(data, options, client, opener) as job:
         protect_result(job, record)

@@ -11,6 +11,7 @@ from vastpca.formats.request import Request
 from vastpca.formats.tables.cells import CODE, MISSING, NUMBER, is_text, names_ids, plain
 
 Table: TypeAlias = Sequence[Sequence[str]]  # its rows, or its columns
+_REREAD = re.compile(r"(X|Unnamed: 0)(\.\d)?|\.\.\.\d|level_0")
 COMPARED = 20  # rows or columns
 NO_IDS = "none"  # as --sample-labels or --feature-labels: numbers in doubt are data
 
@@ -72,6 +73,12 @@ def numbers_rows(names: list[str], table: Table) -> bool:
         return names_ids(names[1]) or (is_text(table[1]) and is_distinct(table[1]))
     # Other numbers before symbols are more likely Entrez ids.
     return names_ids(names[1]) and not re.search("symbol|name", plain(names[1]))
+
+
+def old_row_numbers(names: list[str], table: Table) -> set[int]:
+    """The columns that R or pandas made of row numbers, on reading a table and writing it again."""
+    named = [n for n, name in enumerate(names[:5]) if _REREAD.fullmatch(name)]
+    return {n for n in named if len(table[n]) > 2 and counts_up(table[n])}
 
 
 def are_whole_and_distinct(line: Sequence[str]) -> bool:
