@@ -16,8 +16,8 @@ OURS = ["vastpca", "vastpca-1GB"]
 # The peers that have a chance on each workload. `--contestants` can name the others.
 PEERS = {
     "tall": ["sklearn", "scanpy-dask"],
-    "wide": ["sklearn", "dask-qr4", "dask-qr8"],
-    "square": ["sklearn", "dask-qr4", "dask-qr8"],
+    "wide": ["sklearn", "dask-qr6", "dask-qr8"],
+    "square": ["sklearn", "dask-qr6", "dask-qr8"],
     "cells": ["sklearn", "scranpy", "scanpy-dask"],
     "genome": ["sklearn", "scranpy"],
     "archive": ["sklearn"],
