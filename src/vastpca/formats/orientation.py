@@ -79,7 +79,7 @@ def oriented(
     decide(_by_convention)
     follow_the_others()
     if undecided := [stored for index, stored in enumerate(opened) if index not in members]:
-        raise _no_evidence(undecided, alone=len(inputs) == 1, has_sheet=sheet is not None)
+        raise _no_evidence(undecided, len(inputs) == 1, sheet is not None, known is not None)
     return [members[index] for index in range(len(inputs))]
 
 
@@ -150,9 +150,12 @@ def _by_convention(given: Input, stored: Stored) -> Decision | None:
     return None if given.is_location else ("rows", "in memory, so as in NumPy")
 
 
-def _no_evidence(undecided: list[Stored], alone: bool, has_sheet: bool) -> InputError:
+def _no_evidence(
+    undecided: list[Stored], alone: bool, has_sheet: bool, projecting: bool
+) -> InputError:
     first = undecided[0]
     target = shlex.quote(first.name) if alone else "INPUT..."
+    command = "project RESULT" if projecting else "fit"
     lines = [
         f"Cannot tell whether the samples of {listing((s.name for s in undecided), 3)} are in "
         f"rows or in columns{', and the sheet does not settle it' if has_sheet else ''}. Say which:"
@@ -160,7 +163,9 @@ def _no_evidence(undecided: list[Stored], alone: bool, has_sheet: bool) -> Input
     for axis, length in zip(_OTHER, first.source.shape, strict=True):
         labels = getattr(first, axis).labels
         examples = "" if labels is None else ": " + ", ".join(map(repr, labels[:3]))
-        lines.append(f"  vastpca fit {target} --samples {axis:<7}  # {length:,} samples{examples}")
+        lines.append(
+            f"  vastpca {command} {target} --samples {axis:<7}  # {length:,} samples{examples}"
+        )
     if not has_sheet:
         lines.append("A --sheet that lists the sample ids also settles it.")
     if not alone:

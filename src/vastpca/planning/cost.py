@@ -57,23 +57,32 @@ def seconds(method: Method, layout: Layout, workers: int) -> float:
         padded = LANES * math.ceil(width / LANES) if method.compiled else width + _NARROWNESS
         return effective * 4 * padded * flop + adding
 
-    alone = _LOADING_NUMBA * method.compiled + passes * 10 * _BLOCK
     if method.solver != SURVEY:
         shared += round_trip(method.components)
     if method.solver == "gram":
         adding = (layout.n_blocks + 3 * layout.n_spans) * short**2 * 10 * _BYTE_IN_MEMORY
         shared += effective * short * flop + adding
-        alone += short**2 * min(8 * short, 120 * method.components + 4000) * _FLOP
     elif method.solver == "tsqr":
         shared += 4 * (cells + layout.n_blocks * short**2) * short * flop
-        alone += 60 * short**3 * _FLOP
     elif method.krylov:
-        width = method.krylov.width
-        shared += (passes - 1) * round_trip(width)
-        alone += (passes - 1) * short * width * (10 * passes * width + 2000) * flop
+        shared += (passes - 1) * round_trip(method.krylov.width)
+    alone = _LOADING_NUMBA * method.compiled + (passes - 1) * between_passes(method)
     return (
         alone + shared * busiest_lane(layout.n_blocks, layout.span_blocks, lanes) / layout.n_blocks
     )
+
+
+def between_passes(method: Method) -> float:
+    """The seconds that the driver takes to digest a pass and start the next."""
+    short, flops = method.short, 0.0
+    if method.solver == "gram":
+        flops = short**2 * min(8 * short, 120 * method.components + 4000)
+    elif method.solver == "tsqr":
+        flops = 60 * short**3
+    elif method.krylov:
+        width = method.krylov.width
+        flops = short * width * (10 * expected_passes(method) * width + 2000)
+    return flops * _FLOP + 10 * _BLOCK
 
 
 def busiest_lane(n_blocks: int, span_blocks: int, lanes: int) -> int:

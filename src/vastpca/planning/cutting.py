@@ -15,7 +15,7 @@ _BLOCK_BYTES = 32_000_000
 _LEAST_BLOCK_BYTES = 2_000_000
 _ONE_TASK_BYTES = 16_000_000  # Less than this is done before tasks could be scheduled.
 _SPAN_BYTES = 2_000_000_000  # So that progress shows, and a lost task costs little.
-_LEAST_SPANS, _MOST_SPANS_A_THREAD = 8, 32
+_LEAST_SPANS, _MOST_SPANS_A_THREAD = 4, 32
 _SQUARES_A_SPAN = 8
 _LEAST_ROWS = 16
 

@@ -1,10 +1,12 @@
 """Runs a plan, checks its answer on the data, and moves to a stronger plan if it falls short."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from vastpca.errors import AccuracyError, BudgetError, RangeError
+from vastpca.planning.cost import between_passes
 from vastpca.planning.plan import Plan
 from vastpca.planning.planner import FLOAT32, FLOAT64, Demand, plan_fit
 from vastpca.results.publishing import Staging
@@ -15,6 +17,7 @@ from vastpca.solvers.tsqr import tsqr
 from vastpca.sources.base import Source
 from vastpca.sources.views import transpose
 from vastpca.streaming.checkpoints import Checkpoints
+from vastpca.streaming.machine import one_blas_thread
 from vastpca.streaming.matrix import StreamedMatrix
 from vastpca.streaming.profile import EmptyFeaturesError
 from vastpca.streaming.reader import Reader
@@ -24,6 +27,7 @@ from vastpca.workflows.preprocess import Prepared, naming_cells
 
 # Float32 products cannot resolve a component with less than this share of the first's variance.
 _FLOAT32_RANGE = 1e-5
+_BRIEF_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,8 @@ def solve(
         try:
             with naming_cells(dataset, job.options.transpose):
                 if not plan.method.staged:
-                    components = _attempt(job, prepared, plan, demand, checkpoints, staging)
+                    with _driver_threads(plan):
+                        components = _attempt(job, prepared, plan, demand, checkpoints, staging)
                     return Solution(prepared, plan, components)
                 source = _staged(job, dataset.source, plan)
             prepared = replace(prepared, dataset=replace(dataset, source=source))
@@ -81,6 +86,12 @@ def solve(
             else:
                 return Solution(prepared, plan, _last_resort(job, plan, shortfall.components))
         plan = plan_fit(prepared.dataset.source, demand, job.resources)
+
+
+def _driver_threads(plan: Plan) -> AbstractContextManager[None]:
+    """BLAS threads spin for a while after their work, on the cores that the next pass needs."""
+    brief = plan.layout.n_spans > 1 and between_passes(plan.method) < _BRIEF_SECONDS
+    return one_blas_thread() if brief else nullcontext()
 
 
 def _attempt(
