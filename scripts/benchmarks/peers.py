@@ -12,14 +12,14 @@ from benchmarks.contestants import CONTESTANTS
 from benchmarks.measuring import header, line, run, warm
 from benchmarks.workloads import WORKLOADS, prepared
 
-OURS = ["vastpca", "vastpca-1GB"]
+OURS = ["vastpca", "vastpca-1GB", "vastpca-2-workers"]
 # The peers that have a chance on each workload. `--contestants` can name the others.
 PEERS = {
     "tall": ["sklearn", "scanpy-dask"],
     "wide": ["sklearn", "dask-qr6", "dask-qr8"],
     "square": ["sklearn", "dask-qr6", "dask-qr8"],
-    "cells": ["sklearn", "scranpy", "scanpy-dask"],
-    "genome": ["sklearn", "scranpy"],
+    "cells": ["sklearn", "scanpy-dask"],
+    "genome": ["sklearn", "scanpy-dask"],
     "archive": ["sklearn"],
 }
 FAIR_ERROR = 0.01
@@ -66,7 +66,7 @@ def show(rows: list[dict[str, Any]]) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, metavar="NAME")
-    parser.add_argument("--timeout", type=float, default=150, help="seconds for one run")
+    parser.add_argument("--timeout", type=float, default=60, help="seconds for one run")
     parser.add_argument("--chart", type=Path, help="also draw the times, into this file")
 
 
