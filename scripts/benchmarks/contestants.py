@@ -156,7 +156,6 @@ CONTESTANTS: dict[str, tuple[Callable[..., Run], dict[str, Any]]] = {
     "scranpy": (scranpy, {}),
     "scanpy-dask": (scanpy_dask, {}),
     "dask-qr4": (dask_qr, {"iterations": 4}),
-    "dask-qr6": (dask_qr, {"iterations": 6}),
     "dask-qr8": (dask_qr, {"iterations": 8}),
     "dask-ml": (dask_ml, {}),
     "dask-ml-exact": (dask_ml, {"svd_solver": "full"}),

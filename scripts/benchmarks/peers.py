@@ -16,8 +16,8 @@ OURS = ["vastpca", "vastpca-1GB", "vastpca-2-workers"]
 # The peers that have a chance on each workload. `--contestants` can name the others.
 PEERS = {
     "tall": ["sklearn", "scanpy-dask"],
-    "wide": ["sklearn", "dask-qr6", "dask-qr8"],
-    "square": ["sklearn", "dask-qr6", "dask-qr8"],
+    "wide": ["sklearn", "dask-qr8"],
+    "square": ["sklearn", "dask-qr8"],
     "cells": ["sklearn", "scanpy-dask"],
     "genome": ["sklearn", "scanpy-dask"],
     "archive": ["sklearn"],

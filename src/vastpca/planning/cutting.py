@@ -18,6 +18,8 @@ _SPAN_BYTES = 2_000_000_000  # So that progress shows, and a lost task costs lit
 _LEAST_SPANS, _MOST_SPANS_A_THREAD = 4, 32
 _SQUARES_A_SPAN = 8
 _LEAST_ROWS = 16
+# Gigabytes of fresh memory can take longer to get than a quick source takes to read once more.
+_WORTH_KEEPING_ONCE = 500_000_000
 
 
 def cut_to_fit(method: Method, resources: Resources) -> Plan | int:
@@ -107,18 +109,26 @@ def _worth_sampling(layout: Layout, width: int) -> bool:
 
 
 def _plan(method: Method, layout: Layout, peak: int, resources: Resources) -> Plan:
-    """What memory is left keeps blocks, unless too few of them would gain from it."""
-    block = kept_block_bytes(method, layout.block_rows)
+    """What memory is left keeps blocks."""
     # A cluster may not place the kept blocks evenly.
-    share = 0.95 if resources.workers == 1 else 0.8
-    each = int(share * (resources.memory - peak) // block)
-    kept = min(each * resources.workers, layout.n_blocks)
-    read_twice = method.source.in_memory and method.source.density is None and not method.krylov
-    if method.solver != SURVEY and not read_twice and kept >= 0.1 * layout.n_blocks:
-        layout = replace(layout, kept_blocks=kept, kept_block_bytes=block)
-        peak += -(-kept // resources.workers) * block
-    if method.krylov and _worth_sampling(layout, method.krylov.width):
+    room = (0.95 if resources.workers == 1 else 0.8) * (resources.memory - peak)
+    kept = _keeping(method, layout, room, resources.workers)
+    if method.krylov and _worth_sampling(kept, method.krylov.width):
         method = replace(method, krylov=method.krylov._replace(sampled=True))
+    seconds = cost.seconds(method, kept, resources.workers)
+    if method.source.quick and not method.krylov:
+        # The page cache has the rest, and reading that costs no more than keeping it would.
+        kept = _keeping(method, layout, min(room, _WORTH_KEEPING_ONCE), resources.workers)
+    peak += -(-kept.kept_blocks // resources.workers) * kept.kept_block_bytes
     passes = math.ceil(cost.expected_passes(method)) + method.staged
-    seconds = cost.seconds(method, layout, resources.workers)
-    return Plan(method, layout, resources.workers, passes, peak, resources.memory, seconds)
+    return Plan(method, kept, resources.workers, passes, peak, resources.memory, seconds)
+
+
+def _keeping(method: Method, layout: Layout, room: float, workers: int) -> Layout:
+    """With the blocks that fit in each worker's room kept, unless little is gained."""
+    block = kept_block_bytes(method, layout.block_rows)
+    count = min(int(room // block) * workers, layout.n_blocks)
+    at_hand = method.source.in_memory and method.source.density is None and not method.krylov
+    if method.solver == SURVEY or at_hand or count < 0.1 * layout.n_blocks:
+        return layout
+    return replace(layout, kept_blocks=count, kept_block_bytes=block)

@@ -63,14 +63,16 @@ def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[E
                 _check_multiplicity(values[:k], krylov.width)
                 guessed = True
                 yield goal.estimate(values, ritz.refined_vectors(k), total)
-        if len(before) == k and _steps_left(before, residuals, goal) > krylov.rival_steps:
+        # While the basis is still taking in the wanted vectors, the rate says little.
+        telling = len(before) == k and (len(values) >= 3 * k or values[k - 1] > values[0] / 2)
+        if telling and _steps_left(before, residuals, goal) > krylov.rival_steps:
             break
         before = residuals
     raise StepLimitError
 
 
 def _steps_left(before: np.ndarray, residuals: np.ndarray, goal: Goal) -> float:
-    """At the last step's rate, which later steps beat. Early steps tell nothing: they give 0."""
+    """At the last step's rate, which later steps beat. 0 if they are not falling yet."""
     worst, worst_before = residuals.max(), before.max()
     if not goal.residual_limit < worst < worst_before < 1:
         return 0
