@@ -1,7 +1,6 @@
 """The functions that a cluster's workers run for us."""
 
 import asyncio
-import pickle
 import socket
 import threading
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import dask
 from distributed import get_worker
 
 from vastpca.streaming import machine
+from vastpca.streaming.sealed import unsealed
 from vastpca.streaming.shelf import Shelf
 
 # The share of the way to Dask's first intervention that a plan may go.
@@ -46,7 +46,7 @@ async def outcome(payload: bytes) -> bytes:
 
     def attempt() -> bytes:
         try:
-            return cloudpickle.dumps((pickle.loads(payload)(), None))
+            return cloudpickle.dumps((unsealed(payload)(), None))
         except Exception as error:
             return cloudpickle.dumps((None, error))
 

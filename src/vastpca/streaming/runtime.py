@@ -13,6 +13,7 @@ from vastpca.errors import VastPCAError
 from vastpca.streaming import machine
 from vastpca.streaming.progress import Progress
 from vastpca.streaming.retries import with_retries
+from vastpca.streaming.sealed import Sealed
 from vastpca.streaming.shelf import Shelf
 
 T = TypeVar("T")
@@ -143,7 +144,7 @@ def _tree(
         return key
 
     # The task holds the pass's operand, so it enters the graph once, not once a span.
-    shared = TaskRef(add("operand", _same, DataNode(None, task)))
+    shared = TaskRef(add("operand", Sealed, DataNode(None, task)))
     level = leaves = [
         add("span", with_retries, shared, span, shelves[index] if index < len(shelves) else None)
         for index, span in enumerate(spans)
@@ -153,7 +154,3 @@ def _tree(
         odd_one = level[len(level) // 2 * 2 :]
         level = [add("merge", merge, TaskRef(a), TaskRef(b)) for a, b in pairs] + odd_one
     return graph, level[0], leaves
-
-
-def _same(value: T) -> T:
-    return value

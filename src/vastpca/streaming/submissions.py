@@ -11,12 +11,12 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
-import cloudpickle
 from dask.task_spec import Task
 from distributed import Client, Future, KilledWorker
 
 from vastpca.errors import ClusterError
 from vastpca.streaming.crew import Crew, lost
+from vastpca.streaming.sealed import Sealed
 
 _WATCH_INTERVAL = 0.25
 
@@ -31,7 +31,7 @@ def submit(
 ) -> Future:
     """Call a function on the inputs' values, on that worker for as long as it lives."""
     # Unpickled inside the task, where a missing module is an error and not the worker's death.
-    sealed = Task(None, pickle.loads, cloudpickle.dumps(function))
+    sealed = Task(None, pickle.loads, pickle.dumps(Sealed(function)))
     place: dict[str, Any] = {"workers": [worker], "allow_other_workers": True} if worker else {}
     with warnings.catch_warnings():
         # An operand is large, but it is sent once a pass, and only so can Dask restore it.
