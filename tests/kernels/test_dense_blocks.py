@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 import vastpca
 from tests.lapack import assert_is_pca_of, expression, preprocessed
 from vastpca.kernels.buffers import Buffers
+from vastpca.kernels.compiled import CompiledBlock
 from vastpca.kernels.dense import DenseBlock
-from vastpca.kernels.narrow import NarrowBlock
 from vastpca.kernels.qr import stacked_r
 
 
@@ -25,7 +25,7 @@ def assert_close(found, exact, dtype):
     columns=st.sampled_from([1, 9, 96, 1030]),
     width=st.sampled_from([1, 32, 50]),
     order=st.sampled_from(["C", "F", "cut"]),
-    kind=st.sampled_from([DenseBlock, NarrowBlock]),
+    kind=st.sampled_from([DenseBlock, CompiledBlock]),
 )
 def test_round_trips(rows, columns, width, order, kind):
     values, right = block(rows, columns, "f4", order), block(columns, width, "f4", "C")
@@ -51,5 +51,5 @@ def test_a_fit_with_the_compiled_loop(shape, monkeypatch, small_blocks, float32_
     monkeypatch.setattr("vastpca.planning.cost._LOADING_NUMBA", -1)
     monkeypatch.setattr("vastpca.planning.planner.has_wide_registers", lambda: True)
     x = expression(*shape)
-    assert vastpca.inspect(x, 8, solver="randomized").plan.method.narrow
+    assert vastpca.inspect(x, 8, solver="randomized").plan.method.own_loops
     assert_is_pca_of(vastpca.fit(x, 8, solver="randomized"), preprocessed(x))

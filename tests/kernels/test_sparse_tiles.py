@@ -91,7 +91,7 @@ def test_a_mean_that_dwarfs_the_spread_costs_no_accuracy(samples_long):
     x = counts(rng, 3000, 12)
     x[:, 3], x[:, 4], x[:, 5] = 1e9 + rng.standard_normal(3000), 0.1, 0
     x[0, 3] = x[0, 4] = np.nan
-    tile = SparseTile(sparse.csr_array(x), F32, samples_long, None)
+    tile = SparseTile(sparse.csr_array(x), F32, samples_long, Buffers())
     moments = tile.moments()
     assert moments.squares[3] == pytest.approx(2999 * np.nanvar(x[:, 3] - 1e9), rel=1e-6)
     assert (moments.mean[4], moments.squares[4]) == (0.1, 0)
@@ -105,13 +105,13 @@ def test_a_mean_that_dwarfs_the_spread_costs_no_accuracy(samples_long):
 def test_a_lone_zero_among_large_values_does_not_cancel_the_moments():
     x = np.full((5000, 1), 1e6 + 0.1)
     x[7] = 0
-    moments = SparseTile(sparse.csr_array(x), F64, True, None).moments()
+    moments = SparseTile(sparse.csr_array(x), F64, True, Buffers()).moments()
     assert moments.squares[0] == pytest.approx(5000 * x.var(), rel=1e-12)
 
 
 def test_the_float32_gram_of_repeated_values_has_no_rounding_bias():
     x = np.log1p(np.random.default_rng(2).poisson([0.05, 0.3, 1, 3, 6], (60_000, 5))).astype(F32)
-    tile, total = SparseTile(sparse.csr_array(x), F32, True, None), np.zeros((5, 5))
+    tile, total = SparseTile(sparse.csr_array(x), F32, True, Buffers()), np.zeros((5, 5))
     tile.centred(tile.moments()).gram(total, Buffers())
     wanted = np.linalg.eigvalsh(np.cov(x.T.astype(F64)) * (len(x) - 1))
     np.testing.assert_allclose(np.linalg.eigvalsh(total), wanted, rtol=2e-6)
@@ -119,14 +119,14 @@ def test_the_float32_gram_of_repeated_values_has_no_rounding_bias():
 
 @pytest.mark.parametrize("column", [[np.inf, 1, 2], [0, -np.inf, 1], [1e200, 0, 1]])
 def test_what_float32_cannot_hold_shows_in_the_moments(column):
-    moments = SparseTile(sparse.csr_array(np.c_[column]), F32, True, None).moments()
+    moments = SparseTile(sparse.csr_array(np.c_[column]), F32, True, Buffers()).moments()
     assert moments.observed[0] == 3
     assert not np.isfinite(moments.mean[0])
 
 
 def test_underflow_is_raised():
     with pytest.raises(FloatingPointError):
-        SparseTile(sparse.csr_array([[1e-60], [0]]), F32, True, None)
+        SparseTile(sparse.csr_array([[1e-60], [0]]), F32, True, Buffers())
 
 
 def test_the_planner_is_told_enough():
@@ -137,18 +137,18 @@ def test_the_planner_is_told_enough():
         tile = SparseTile(x, F32, True, buffers)
         moments = tile.moments()
         tile.standardised(Standard(moments.mean, moments.mean)).round_trip(right, total, Buffers())
-        return tile
+        return tile.copy()
 
-    use(None)
+    use(Buffers())
     tracemalloc.start()
     try:
-        tile = use(None)
+        tile = use(Buffers())
         held, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert tile
     assert held <= kept_bytes(9000 * 400, 0.1, F32, 400) <= 1.3 * held
-    assert peak <= working_bytes(9000, 400, 0.1, F32)
+    assert peak - held <= working_bytes(9000, 400, 0.1, F32)
 
 
 def test_kernels_run_where_no_cache_can_be_written(tmp_path):

@@ -13,7 +13,7 @@ from tests.reading import DTYPES, assert_reads, numbers, opened, shapes_and_chun
 from vastpca.errors import InputError
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources import hdf5
-from vastpca.sources.hdf5_inflate import inflate
+from vastpca.sources.hdf5_chunks import DEFLATE, SHUFFLE, decode
 from vastpca.sources.raw import RawSource
 
 X = numbers((40, 30))
@@ -39,20 +39,23 @@ def test_any_grid_and_type(tmp_path, layout, dtype, gzip, shuffle):
     values = numbers(layout[0], dtype)
     storage = {"chunks": layout[1], "compression": "gzip" if gzip else None, "shuffle": shuffle}
     source = source_of(written(tmp_path / "x.h5", values, **storage))
-    assert source.direct == gzip
+    assert source.direct == (gzip or not shuffle)
     assert_reads(source, values)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_gzip_chunks_are_inflated_without_h5py(tmp_path, compiled):
-    with h5py.File(written(tmp_path / "x.h5", **GZIP)) as file:
-        out = np.empty((30, 22), "f4")
-        assert inflate(file["X"], True, compiled, np.s_[5:35, 3:25], out, Buffers())
-    np.testing.assert_array_equal(out, X[5:35, 3:25])
+@pytest.mark.parametrize("dtype", ["f4", ">f8", "i2", "u1"])
+@pytest.mark.parametrize("pipeline", [[], [SHUFFLE, DEFLATE]])
+def test_chunks_are_decoded_without_h5py(tmp_path, compiled, dtype, pipeline):
+    values, storage = numbers(X.shape, dtype), GZIP if pipeline else {"chunks": (16, 7)}
+    with h5py.File(written(tmp_path / "x.h5", values, **storage)) as file:
+        out = np.empty((30, 22), dtype)
+        assert decode(file["X"], pipeline, compiled, np.s_[5:35, 3:25], out, Buffers())
+    np.testing.assert_array_equal(out, values[5:35, 3:25])
 
 
 def test_threads_read_many_small_chunks_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(hdf5, "WORTH_COMPILING", 1000)
+    monkeypatch.setattr(hdf5, "MANY_CHUNKS", 1000)
     counts = numbers((110, 700), "u4")
     source = source_of(written(tmp_path / "x.h5", counts, chunks=(50, 1), compression="gzip"))
     assert source.compiled

@@ -43,9 +43,12 @@ class Block(Protocol):
 class Tile(Protocol):
     """Values as read, samples x features, held in the working dtype without losing their spread.
 
-    A tile may be kept between passes. It goes through these calls in this order; the first two
-    are optional, and `standardised` is repeated, always with the same argument.
+    It lives in the buffers that it was made in. It ends either `centred` or `standardised`, and
+    the second may be repeated, always with the same argument.
     """
+
+    def copy(self) -> "Tile":
+        """The same tile in memory of its own, to be kept between passes."""
 
     def moments(self) -> Moments:
         """Of this tile's values. Infinity makes a feature's mean or squares non-finite."""
@@ -54,4 +57,4 @@ class Tile(Protocol):
         """The tile less its own feature means. Only for a tile with no missing value."""
 
     def standardised(self, standard: Standard) -> Block:
-        """The preprocessed tile, with the same bits whether or not it was `centred` before."""
+        """The preprocessed tile."""

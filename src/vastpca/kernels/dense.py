@@ -1,5 +1,6 @@
 """Dense tiles and blocks. They are centred explicitly, so BLAS sees only the spread."""
 
+import copy
 from collections.abc import Iterator
 
 import numpy as np
@@ -53,23 +54,23 @@ class DenseTile:
         values: np.ndarray,
         dtype: np.dtype,
         samples_long: bool,
-        buffers: Buffers | None,
+        buffers: Buffers,
         block: type[DenseBlock] = DenseBlock,
     ) -> None:
         origin = _typical_values(values).astype(np.result_type(values.dtype, dtype))
-        if buffers is None:
-            shifted = np.empty_like(values, dtype)
-        elif values.flags.writeable and values.dtype == dtype:
-            shifted = values
-        else:
-            shifted = buffers.like(values, dtype)
+        in_place = values.flags.writeable and values.dtype == dtype
+        shifted = values if in_place else buffers.like(values, dtype)
         # Shift first, narrow second. Overflow shows in the moments; underflow would not.
         with np.errstate(under="raise", over="ignore", invalid="ignore"):
             self._values = np.subtract(values, origin, out=shifted, casting="same_kind")
         self._origin = origin.astype(np.float64)
         self._samples_long, self._block_type = samples_long, block
-        self._awaits_centring = buffers is None and samples_long
         self._complete = self._standardised = False
+
+    def copy(self) -> "DenseTile":
+        twin = copy.copy(self)
+        twin._values = self._values.copy("K")
+        return twin
 
     @np.errstate(all="ignore")
     def moments(self) -> Moments:
@@ -92,15 +93,11 @@ class DenseTile:
 
     def centred(self, moments: Moments) -> DenseBlock:
         self._move_origin(moments.mean)
-        self._awaits_centring = False
         return self._block()
 
     def standardised(self, standard: Standard) -> DenseBlock:
         if self._standardised:
             return self._block()
-        if self._awaits_centring:
-            # A kept tile that was lost and read again must round as the first one did.
-            self.centred(self.moments())
         values = self._values
         if not self._complete and np.isnan(values.max()):
             fill = (standard.fill - self._origin).astype(values.dtype)

@@ -4,6 +4,7 @@ Numba vectorises a loop over an array's row, but leaves the row in memory. LLVM 
 vectors into whatever registers the processor has. Arrays are C-ordered, with `LANES` columns.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ intrinsic: Any = extending.intrinsic  # Its annotations count an argument that c
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: types.Float) -> None:
+    def __init__(self, dtype: types.Number) -> None:
         self.dtype = dtype
         super().__init__(f"Lanes({dtype})")
 
@@ -79,15 +80,56 @@ def store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
 
 @intrinsic
 def plus_multiple(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
-    """total + factor * lanes, fused where the processor can."""
+    """total + factor * lanes, fused where the processor can. The factor is a number, or lanes."""
+    alike = factor == total
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(args[0].type(None), args[1], cgutils.int32_t(0))
-        factors = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
-        product = builder.fmul(factors, args[2], flags=["contract"])
+        factors = args[1] if alike else _repeated(builder, args[1])
+        numbers = args[2] if lanes == total else builder.sitofp(args[2], args[0].type)
+        product = builder.fmul(factors, numbers, flags=["contract"])
         return builder.fadd(args[0], product, flags=["contract"])
 
+    return total(total, total if alike else total.dtype, lanes), emit
+
+
+@intrinsic
+def paired(_: Any, low: Any, high: Any) -> Any:
+    """Int32s that each hold two int16s: these floats, rounded to the nearest."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floats, whole = args[0].type, context.get_value_type(signature.return_type)
+        name, kind = f"llvm.rint.v{LANES}f{low.dtype.bitwidth}", ir.FunctionType(floats, [floats])
+        rint = cgutils.get_or_insert_function(builder.module, kind, name)
+        first, second = (builder.fptosi(builder.call(rint, [arg]), whole) for arg in args)
+        mask, shift = (whole([number] * LANES) for number in (0xFFFF, 16))
+        return builder.or_(builder.and_(first, mask), builder.shl(second, shift))
+
+    return Lanes(types.int32)(low, low), emit
+
+
+@intrinsic
+def plus_pair_multiple(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
+    """`plus_multiple` for `paired` factors: both products are added, in one step."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        halves, widened = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+        factors = (_repeated(builder, args[1]), args[2])
+        products = builder.mul(
+            *(builder.sext(builder.bitcast(v, halves), widened) for v in factors)
+        )
+        even, odd = (_picked(builder, products, range(at, 2 * LANES, 2)) for at in (0, 1))
+        return builder.add(args[0], builder.add(even, odd))
+
     return total(total, total.dtype, total), emit
+
+
+def _repeated(builder: Any, number: Any) -> Any:
+    vector = ir.VectorType(number.type, LANES)(None)
+    return _picked(builder, builder.insert_element(vector, number, cgutils.int32_t(0)), [0] * LANES)
+
+
+def _picked(builder: Any, vector: Any, places: Iterable[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, LANES)([*places]))
 
 
 @intrinsic

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from vastpca.kernels.buffers import Buffers
-from vastpca.kernels.dense import DenseBlock
 from vastpca.kernels.jit import kernel
 from vastpca.kernels.lanes import LANES, lane_rows, load, plus_multiple, prefetch, store, zeros
 
@@ -17,22 +16,23 @@ _ROWS = 8  # whose sums stay in registers together
 _AHEAD = 64
 
 
-class NarrowBlock(DenseBlock):
-    def round_trip(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
-        values = self.values
-        height, width = values.shape
-        left = np.empty((height, right.shape[1]), values.dtype)
-        across = lane_rows(width, values.dtype, buffers["across"])
-        down = lane_rows(height, values.dtype, buffers["down"])
-        for first in range(0, right.shape[1], LANES):
-            some = right[:, first : first + LANES]
-            count = some.shape[1]
-            across[:, :count], across[:, count:] = some, 0
-            _multiply(values, across, down)
-            left[:, first : first + count] = down[:, :count]
-            _multiply(values.T, down, across)
-            total[:, first : first + count] += across[:, :count]
-        return left
+def round_trip(
+    values: np.ndarray, right: np.ndarray, total: np.ndarray, buffers: Buffers
+) -> np.ndarray:
+    """See `Block.round_trip`."""
+    height, width = values.shape
+    left = np.empty((height, right.shape[1]), values.dtype)
+    across = lane_rows(width, values.dtype, buffers["across"])
+    down = lane_rows(height, values.dtype, buffers["down"])
+    for first in range(0, right.shape[1], LANES):
+        some = right[:, first : first + LANES]
+        count = some.shape[1]
+        across[:, :count], across[:, count:] = some, 0
+        _multiply(values, across, down)
+        left[:, first : first + count] = down[:, :count]
+        _multiply(values.T, down, across)
+        total[:, first : first + count] += across[:, :count]
+    return left
 
 
 def _multiply(matrix: np.ndarray, lanes: np.ndarray, out: np.ndarray) -> None:

@@ -1,5 +1,6 @@
 """Sparse tiles and blocks. Centring would fill the zeros, so it is kept as a correction."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -78,14 +79,17 @@ class SparseBlock:
 class SparseTile:
     """See `Tile`. Features that are stored in full are centred explicitly, as dense ones are."""
 
-    def __init__(
-        self, values: Any, dtype: np.dtype, samples_long: bool, buffers: Buffers | None
-    ) -> None:
+    def __init__(self, values: Any, dtype: np.dtype, samples_long: bool, buffers: Buffers) -> None:
         self._bands, self._full, self._origin = arrange(
-            values if samples_long else values.T, dtype, samples_long, buffers or Buffers()
+            values if samples_long else values.T, dtype, samples_long, buffers
         )
         self._n_samples, self._samples_long = values.shape[0], samples_long
-        self._standardised: SparseBlock | None = None
+        self._correction: tuple[np.ndarray, ...] | None = None  # once standardised
+
+    def copy(self) -> "SparseTile":
+        twin, bands = copy.copy(self), self._bands
+        twin._bands = bands._replace(rows=bands.rows.copy(), values=bands.values.copy())
+        return twin
 
     @np.errstate(all="ignore")
     def moments(self) -> Moments:
@@ -106,7 +110,7 @@ class SparseTile:
         return self._block(np.zeros(self._n_samples), shift, np.zeros_like(shift))
 
     def standardised(self, standard: Standard) -> SparseBlock:
-        if self._standardised is None:
+        if self._correction is None:
             fill, mean, weight, sample_mean = standard
             weight = np.ones(len(mean)) if weight is None else weight
             sample_mean = np.zeros(self._n_samples) if sample_mean is None else sample_mean
@@ -114,8 +118,8 @@ class SparseTile:
             steps = (fill - origin, origin - mean, np.array(weight), full, np.array(sample_mean))
             standardise(self._bands, self._samples_long, *steps)
             implicit = np.where(full, 0, -weight)
-            self._standardised = self._block(sample_mean, mean * implicit, implicit)
-        return self._standardised
+            self._correction = sample_mean, mean * implicit, implicit
+        return self._block(*self._correction)
 
     @np.errstate(over="ignore")
     def _block(self, of_samples: np.ndarray, shift: np.ndarray, share: np.ndarray) -> SparseBlock:

@@ -11,21 +11,18 @@ from vastpca.kernels.dense import DenseTile
 
 
 def make_tile(
-    values: Any, dtype: np.dtype, samples_long: bool, buffers: Buffers | None, compiled: bool
+    values: Any, dtype: np.dtype, samples_long: bool, buffers: Buffers, compiled: bool
 ) -> Tile:
-    """Without buffers the tile owns its memory, and may be kept.
-
-    Compiled loops need Numba, which is slow to load. Sparse tiles always use them.
-    """
+    """Compiled loops need Numba, which is slow to load. Sparse tiles always use them."""
     if not isinstance(values, np.ndarray):
         from vastpca.kernels.sparse import SparseTile
 
         return SparseTile(values, dtype, samples_long, buffers)
     if not compiled:
         return DenseTile(values, dtype, samples_long, buffers)
-    from vastpca.kernels.narrow import NarrowBlock
+    from vastpca.kernels.compiled import CompiledBlock
 
-    return DenseTile(values, dtype, samples_long, buffers, NarrowBlock)
+    return DenseTile(values, dtype, samples_long, buffers, CompiledBlock)
 
 
 def first_cell(

@@ -7,10 +7,11 @@ from vastpca.planning.plan import SURVEY, Method
 from vastpca.streaming.layout import Layout
 
 _FLOP = 1 / 200e9  # float32, in BLAS
+_ROUNDED = 0.55  # of that, in 16-bit integers
 _BYTE_IN_MEMORY = 1 / 10e9
 _BYTE_DECODED = 1 / 0.5e9  # from a disk, and decompressed
 _BYTE_FRESH = 1 / 1e9  # of memory that the process has not touched before
-_LOADING_NUMBA = 0.4
+_LOADING_NUMBA = 0.25
 _BLOCK = 3e-4  # Python's share
 # In BLAS, a product with a narrow operand costs as much as if the operand were this much wider.
 _NARROWNESS = 40
@@ -18,20 +19,20 @@ _NARROWNESS = 40
 _SPARSE_PENALTY = 4
 
 
-def expected_steps(components: int, width: int) -> float:
+def expected_steps(method: Method, width: int, sampled: bool = False) -> int:
     """Krylov steps to the default accuracy, on a spectrum that decays as expression data's does."""
-    return 2.7 + 2.9 * max(components, 10) / width
+    flatness = 1 if method.source.density is None else 1.7  # Counts have a high floor of noise.
+    return math.ceil(flatness * (2.7 - sampled + 2.9 * max(method.components, 10) / width))
 
 
 def expected_passes(method: Method) -> float:
     if method.solver == SURVEY:
         return 1
-    if not method.krylov:
+    if not (krylov := method.krylov):
         return 2
-    flatness = 1 if method.source.density is None else 2  # Counts have a high floor of noise.
-    steps = flatness * expected_steps(method.components, method.krylov.width)
-    restarts_often = method.krylov.capacity < min(steps * method.krylov.width, method.short)
-    return 1 + steps * (1.5 if restarts_often else 1) - method.krylov.sampled
+    steps = expected_steps(method, krylov.width, krylov.sampled)
+    restarts_often = krylov.capacity < min(steps * krylov.width, method.short)
+    return 1 + steps * (1.5 if restarts_often else 1)
 
 
 def seconds(method: Method, layout: Layout, workers: int) -> float:
@@ -61,7 +62,7 @@ def seconds(method: Method, layout: Layout, workers: int) -> float:
         shared += round_trip(method.components)
     if method.solver == "gram":
         adding = (layout.n_blocks + 3 * layout.n_spans) * short**2 * 10 * _BYTE_IN_MEMORY
-        shared += effective * short * flop + adding
+        shared += effective * short * flop * (_ROUNDED if method.own_loops else 1) + adding
     elif method.solver == "tsqr":
         shared += 4 * (cells + layout.n_blocks * short**2) * short * flop
     elif method.krylov:

@@ -18,8 +18,6 @@ _SPAN_BYTES = 2_000_000_000  # So that progress shows, and a lost task costs lit
 _LEAST_SPANS, _MOST_SPANS_A_THREAD = 4, 32
 _SQUARES_A_SPAN = 8
 _LEAST_ROWS = 16
-# Gigabytes of fresh memory can take longer to get than a quick source takes to read once more.
-_WORTH_KEEPING_ONCE = 500_000_000
 
 
 def cut_to_fit(method: Method, resources: Resources) -> Plan | int:
@@ -116,9 +114,6 @@ def _plan(method: Method, layout: Layout, peak: int, resources: Resources) -> Pl
     if method.krylov and _worth_sampling(kept, method.krylov.width):
         method = replace(method, krylov=method.krylov._replace(sampled=True))
     seconds = cost.seconds(method, kept, resources.workers)
-    if method.source.quick and not method.krylov:
-        # The page cache has the rest, and reading that costs no more than keeping it would.
-        kept = _keeping(method, layout, min(room, _WORTH_KEEPING_ONCE), resources.workers)
     peak += -(-kept.kept_blocks // resources.workers) * kept.kept_block_bytes
     passes = math.ceil(cost.expected_passes(method)) + method.staged
     return Plan(method, kept, resources.workers, passes, peak, resources.memory, seconds)
@@ -131,4 +126,5 @@ def _keeping(method: Method, layout: Layout, room: float, workers: int) -> Layou
     at_hand = method.source.in_memory and method.source.density is None and not method.krylov
     if method.solver == SURVEY or at_hand or count < 0.1 * layout.n_blocks:
         return layout
-    return replace(layout, kept_blocks=count, kept_block_bytes=block)
+    reuses = cost.expected_passes(method) - 1
+    return replace(layout, kept_blocks=count, kept_block_bytes=block, reuses=reuses)

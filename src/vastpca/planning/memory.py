@@ -40,12 +40,12 @@ def footprint(method: Method, layout: Layout) -> Footprint:
     n_samples, n_features = method.source.shape
     vectors = 100 * n_features + 16 * n_samples * (not method.stored)
     result = 0 if method.stored else 2 * method.long * k * size
-    basis = short * method.krylov.capacity * size if method.krylov else 0
+    basis = 2 * short * method.krylov.capacity * size if method.krylov else 0
     finishing = short * k * 8 * 7 + 3 * output
     return Footprint(
         worker=running * a_task + waiting + loading,
         driver=max(_driver_bytes(method), finishing) + loading,
-        lasting=vectors + result + basis + (3 * summary if method.krylov else 0),
+        lasting=vectors + result + basis + (summary if method.krylov else 0),
     )
 
 

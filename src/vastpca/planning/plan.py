@@ -24,11 +24,11 @@ class Method:
     krylov: Krylov | None = None
     staged: bool = False  # copied to scratch first, because its chunks lie the other way
     stored: bool = True  # the long side of the result goes to a store, not to the driver
-    narrow: bool = False  # dense products run in our own loop, not in BLAS
+    own_loops: bool = False  # dense products run in our own loops, not in BLAS
 
     @property
     def compiled(self) -> bool:
-        return self.narrow or self.source.density is not None
+        return self.own_loops or self.source.density is not None
 
     @property
     def long(self) -> int:
@@ -65,6 +65,7 @@ class Plan:
         width = f", block width {method.krylov.width}" if method.krylov else ""
         block = layout.block_rows * layout.short * method.source.bytes_per_cell
         rereads = -(-method.chunk_rows // layout.block_rows)
+        kept = layout.kept_blocks / layout.n_blocks
         workers = f"{self.workers} workers of " if self.workers > 1 else ""
         each = " a worker" if self.workers > 1 else ""
         rows = [
@@ -73,7 +74,7 @@ class Plan:
             ("passes", f"about {self.passes}" if method.krylov else f"{self.passes}"),
             ("blocks", f"{layout.n_blocks:,} of {layout.block_rows:,} {axis} ({size_text(block)})"),
             ("tasks", f"{layout.n_spans:,} a pass, on {workers}{layout.threads} threads"),
-            ("kept in memory", f"{layout.kept_blocks / layout.n_blocks:.0%} of the blocks"),
+            ("kept in memory", f"{kept:.0%} of the blocks" + " at most" * bool(kept)),
             ("peak memory", f"{size_text(self.memory)} of {size_text(self.budget)}{each}"),
         ]
         if method.staged:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
 from vastpca.errors import BudgetError, OptionError
 from vastpca.options import DEFAULT_COMPONENTS, Options
+from vastpca.planning.cost import expected_steps
 from vastpca.planning.cutting import cut_to_fit
 from vastpca.planning.plan import SURVEY, Method, Plan
 from vastpca.solvers.goal import GUARD, Goal
@@ -85,21 +87,21 @@ def _methods(source: Source, demand: Demand) -> Iterator[Method]:
     n, p = source.shape
     k = demand.goal.room
     may_compile = source.density is None and demand.dtype == FLOAT32 and has_wide_registers()
-    narrow = (False, True) if may_compile else (False,)
-    for samples_long in (n >= p, n < p):
-        for solver in demand.solvers:
-            method = Method(source, solver, demand.dtype, samples_long, k, stored=demand.stored)
-            if solver != "randomized":
-                yield method
-                continue
-            wide_enough = [width for width in _WIDTHS if width >= demand.least_width]
-            widths = {min(width, method.short) for width in wide_enough or [demand.least_width]}
-            for width in sorted(widths):
-                # The shortest basis that a restart can work with, or one that seldom needs one.
-                least = 2 * (k + GUARD + width)
-                for capacity in (max(2 * least, 12 * width), least):
-                    krylov = Krylov(width, min(capacity, method.short))
-                    yield from (replace(method, krylov=krylov, narrow=way) for way in narrow)
+    for samples_long, solver in product((n >= p, n < p), demand.solvers):
+        method = Method(source, solver, demand.dtype, samples_long, k, stored=demand.stored)
+        krylovs = _krylovs(method, demand.least_width) if solver == "randomized" else [None]
+        for krylov, own_loops in product(krylovs, range(1 + (may_compile and solver != "tsqr"))):
+            yield replace(method, krylov=krylov, own_loops=bool(own_loops))
+
+
+def _krylovs(method: Method, least_width: int) -> Iterator[Krylov]:
+    wide_enough = [width for width in _WIDTHS if width >= least_width] or [least_width]
+    for width in sorted({min(width, method.short) for width in wide_enough}):
+        # A basis that seldom needs a restart, one for the steps expected, or the least that works.
+        least = 2 * (method.components + GUARD + width)
+        expected = max(expected_steps(method, width) * width, least)
+        for capacity in dict.fromkeys([max(2 * least, 12 * width), expected, least]):
+            yield Krylov(width, min(capacity, method.short))
 
 
 def _plans(methods: Iterable[Method], may_stage: bool, resources: Resources) -> list[Plan]:

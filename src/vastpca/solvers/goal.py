@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 # Eigenvalues estimated past the last one wanted, to tell how far the unwanted ones lie.
-GUARD = 3
+GUARD = 10
 
 
 class Estimate(NamedTuple):

@@ -5,17 +5,17 @@ is below about 1e-4 of the first in float32, or 1e-13 in float64.
 """
 
 from collections.abc import Iterator
-from itertools import islice
+from functools import partial
 
 import numpy as np
 
 from vastpca.solvers.goal import GUARD, Estimate, Goal
-from vastpca.solvers.lanczos import lanczos
+from vastpca.solvers.subspace import Subspace
 from vastpca.streaming.matrix import StreamedMatrix
 
 # Up to this size, all of LAPACK's eigenpairs cost less than setting up anything cleverer.
 _SMALL = 400
-_LANCZOS_STEPS = 16
+_MOST_STEPS = 16
 
 
 def gram(matrix: StreamedMatrix, goal: Goal) -> Iterator[Estimate]:
@@ -23,7 +23,7 @@ def gram(matrix: StreamedMatrix, goal: Goal) -> Iterator[Estimate]:
     count = min(goal.room + GUARD, len(scatter))
     found = None
     if len(scatter) > max(_SMALL, 25 * count) and matrix.dtype == np.float32:
-        found = _by_lanczos(scatter, count, goal.seed)
+        found = _by_steps(scatter, count, goal.seed)
     values, vectors = found or _by_lapack(scatter, count)
     yield goal.estimate(np.maximum(values, 0), vectors, matrix.profile.squares.sum())
 
@@ -40,15 +40,16 @@ def _by_lapack(scatter: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]
     return values[::-1], vectors[:, ::-1]
 
 
-def _by_lanczos(scatter: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray] | None:
+def _by_steps(scatter: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray] | None:
     """Many times quicker than LAPACK where the spectrum decays; None where it does not."""
-    full = np.tril(scatter)
-    full += np.tril(scatter, -1).T
+    from scipy.linalg.blas import dsymm
+
     rng = np.random.default_rng(seed)
-    start = rng.standard_normal((len(full), count))
-    steps = lanczos(full.__matmul__, start, _LANCZOS_STEPS * count, rng)
-    for ritz in islice(steps, 1, _LANCZOS_STEPS):
+    start = rng.standard_normal((len(scatter), count))
+    space = Subspace(partial(dsymm, 1.0, scatter.T), start, 5 * count, rng)
+    for _ in range(_MOST_STEPS):
+        space.step(count, scatter.diagonal())
         # About what the float32 products that made the matrix leave anyway.
-        if ritz.residuals(count - GUARD).max() < 2e-6:
-            return ritz.values[:count], ritz.vectors(count)
+        if space.residuals(count - GUARD).max() < 4e-6:
+            return space.values[:count], space.vectors(count)
     return None

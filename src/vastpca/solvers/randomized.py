@@ -1,26 +1,27 @@
 """Randomized block Krylov, for a matrix that is large both ways.
 
 Tropp and Webber (2023), "Randomized algorithms for low-rank matrix approximation". One pass a
-step; memory for `capacity` short vectors. It works on the squared matrix, so it shares the limit
-of `gram`.
+step; memory for twice `capacity` short vectors. It works on the squared matrix, so it shares the
+limit of `gram`.
 """
 
 import math
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from vastpca.solvers.goal import GUARD, Estimate, Goal, beyond
-from vastpca.solvers.lanczos import lanczos
+from vastpca.solvers.subspace import Subspace
 from vastpca.streaming.matrix import StreamedMatrix
 from vastpca.streaming.profile import EmptyFeaturesError
 
 # Aim this far inside the goal, because the final pass rounds differently.
 _MARGIN = 1.25
 _MOST_STEPS = 300
-SAMPLE_EVERY, SAMPLE_STEPS = 12, 3
+SAMPLE_EVERY = 12
+# A sample is itself off by about this residual, so going further gains nothing.
+_SAMPLE_RESIDUAL, _MOST_SAMPLE_STEPS = 0.2, 6
 
 
 class Krylov(NamedTuple):
@@ -43,18 +44,21 @@ def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[E
     rng = np.random.default_rng(goal.seed)
     start = rng.standard_normal((matrix.short, krylov.width), matrix.dtype)
     if krylov.sampled:
-        start = _start_from_sample(matrix, start, krylov.capacity, rng)
-    steps = lanczos(matrix.times_scatter, start, krylov.capacity, rng)
-    before, guessed = np.empty(0), False
-    for ritz in islice(steps, _MOST_STEPS):
-        values, total = ritz.values, matrix.profile.squares.sum()
+        start = _start_from_sample(matrix, start, goal.room, krylov.capacity, rng)
+    space = Subspace(matrix.times_scatter, start, krylov.capacity, rng)
+    del start
+    before, guessed, k = np.empty(0), False, 0
+    for step in range(_MOST_STEPS):
+        if step:
+            space.step(k + GUARD, matrix.diagonal)
+        values, total = space.values, matrix.profile.squares.sum()
         k = goal.count(values, total)
-        if len(values) < k + GUARD and not ritz.exhaustive:
+        if len(values) < k + GUARD and not space.exhaustive:
             continue
-        residuals = _MARGIN * ritz.residuals(k)
+        residuals = _MARGIN * space.residuals(k)
         if not goal.unmet(residuals, values[:k], beyond(values, k)).any():
             _check_multiplicity(values[:k], krylov.width)
-            yield goal.estimate(values, ritz.vectors(k), total)
+            yield goal.estimate(values, space.vectors(k), total)
             return
         if not guessed and len(before) == k:
             # The final pass measures residuals anyway, so let it try the next step's vectors.
@@ -62,7 +66,7 @@ def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[E
             if not goal.unmet(expected, values[:k], beyond(values, k)).any():
                 _check_multiplicity(values[:k], krylov.width)
                 guessed = True
-                yield goal.estimate(values, ritz.refined_vectors(k), total)
+                yield goal.estimate(values, space.refined_vectors(k), total)
         # While the basis is still taking in the wanted vectors, the rate says little.
         telling = len(before) == k and (len(values) >= 3 * k or values[k - 1] > values[0] / 2)
         if telling and _steps_left(before, residuals, goal) > krylov.rival_steps:
@@ -80,17 +84,21 @@ def _steps_left(before: np.ndarray, residuals: np.ndarray, goal: Goal) -> float:
 
 
 def _start_from_sample(
-    matrix: StreamedMatrix, noise: np.ndarray, capacity: int, rng: np.random.Generator
+    matrix: StreamedMatrix, noise: np.ndarray, k: int, capacity: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Rough components of a few blocks, which save a pass or more over all of them."""
     matrix.runtime.progress.say(f"starting from one block in {SAMPLE_EVERY}")
-    steps = lanczos(matrix.sample(SAMPLE_EVERY).times_scatter, noise, capacity, rng)
+    sample, k = matrix.sample(SAMPLE_EVERY), min(k, noise.shape[1])
     try:
-        *_, ritz = islice(steps, SAMPLE_STEPS)
+        space = Subspace(sample.times_scatter, noise, capacity, rng)
+        for _ in range(_MOST_SAMPLE_STEPS - 1):
+            if space.exhaustive or space.residuals(k).max() < _SAMPLE_RESIDUAL:
+                break
+            space.step(k, sample.diagonal)
     except EmptyFeaturesError:
         return noise
     # Some noise stays, or a direction that the sample lacks altogether would never be found.
-    return ritz.refined_vectors(noise.shape[1]) + noise * (0.1 / len(noise) ** 0.5)
+    return space.refined_vectors(noise.shape[1]) + noise * (0.1 / len(noise) ** 0.5)
 
 
 def _check_multiplicity(values: np.ndarray, width: int) -> None:

@@ -28,8 +28,6 @@ class Source(ABC):
     """The share of cells that a sparse source stores; None for a dense one."""
     in_memory: bool = False
     """Whether the values are decoded in memory already, so that reading is a copy at most."""
-    quick: bool = False
-    """Whether it is a local file that, from the page cache, decodes at about 1 GB/s or more."""
 
     @abstractmethod
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:

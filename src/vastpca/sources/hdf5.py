@@ -12,6 +12,7 @@ from vastpca.kernels.buffers import Buffers
 from vastpca.sources import locations
 from vastpca.sources.base import Source
 from vastpca.sources.chunked import Box, ChunkedSource, cut, within
+from vastpca.sources.hdf5_chunks import SHUFFLE, can_decode, decode
 from vastpca.sources.hdf5_files import (
     check_readable,
     external_files,
@@ -19,13 +20,12 @@ from vastpca.sources.hdf5_files import (
     open_file,
     virtual_parts,
 )
-from vastpca.sources.hdf5_inflate import inflate, libdeflate
 from vastpca.sources.raw import SHORTEST_RUN, RawSource
 
-SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
-BATCH = (1 << 21, 1024)  # the most bytes and chunks inflated at once; they stay in the cache
+BATCH = (1 << 21, 1024)  # the most bytes and chunks decoded at once; they stay in the cache
 SMALL_CHUNK = 1 << 16  # bytes
-WORTH_COMPILING = 50_000  # small chunks; fewer are read in the time that Numba takes to load
+# With fewer small chunks, or shuffled bytes, Numba takes longer to load than it saves.
+MANY_CHUNKS, MANY_BYTES = 50_000, 1_000_000_000
 BOOKKEEPING = 14 << 20  # HDF5's chunk cache, chunk index and selections for one open file
 MOST_NESTED = 8  # virtual datasets can form a cycle
 
@@ -75,7 +75,7 @@ def _has_numpy_layout(dataset: h5py.Dataset) -> bool:
 
 
 class Hdf5Source(ChunkedSource):
-    """Reopens its file for every read. Gzip chunks are decoded outside h5py's lock."""
+    """Reopens its file for every read. Plain and gzip chunks are decoded outside h5py's lock."""
 
     def __init__(
         self, dataset: h5py.Dataset, name: str, grid: tuple[int, ...], files: list[str], held: bool
@@ -83,16 +83,14 @@ class Hdf5Source(ChunkedSource):
         super().__init__(name, dataset.shape, grid, np.dtype(dataset.dtype.str))
         self.path, self.files, self.held = dataset.name, files, held
         self.virtual = dataset.is_virtual
-        pipeline = filters(dataset)
-        self.shuffled = SHUFFLE in pipeline
+        self.pipeline = filters(dataset)
         self.direct = (
-            pipeline in ([DEFLATE], [SHUFFLE, DEFLATE])
-            and _has_numpy_layout(dataset)
-            and libdeflate() is not None
+            bool(dataset.chunks) and _has_numpy_layout(dataset) and can_decode(self.pipeline)
         )
         self.column_major = self.direct and dataset.ndim == 2 and grid[1] == 1
-        small = self.direct and self.chunk_bytes < SMALL_CHUNK
-        self.compiled = small and dataset.nbytes >= WORTH_COMPILING * self.chunk_bytes
+        many = self.chunk_bytes < SMALL_CHUNK and dataset.nbytes >= MANY_CHUNKS * self.chunk_bytes
+        large = SHUFFLE in self.pipeline and dataset.nbytes >= MANY_BYTES
+        self.compiled = self.direct and bool(self.pipeline) and (many or large)
         if self.compiled:
             # Load Numba now, so that the memory that it takes is seen before the job is planned.
             self.read(slice(0, 1), slice(0, 1), Buffers())
@@ -107,17 +105,17 @@ class Hdf5Source(ChunkedSource):
                 raise InputError(f"{self.name} changed while it was being read. Run again.")
             remaining = [box]
             if self.direct:
-                decode = partial(inflate, dataset, self.shuffled, self.compiled)
+                decoded = partial(decode, dataset, self.pipeline, self.compiled)
                 remaining = [
                     batch
                     for batch in cut(box, self._piece(*BATCH))
-                    if not decode(batch, out[within(batch, box)], buffers["inflate"])
+                    if not decoded(batch, out[within(batch, box)], buffers["decode"])
                 ]
             self._fill_through(dataset.__getitem__, remaining, box, out)
 
     def overhead(self, height: int, width: int) -> int:
         if self.direct:
-            decoding = 2 * max(self.chunk_bytes, BATCH[0])
+            decoding = 3 * max(self.chunk_bytes, BATCH[0])
         else:  # A filter holds a chunk twice, and grows its output by doubling.
             decoding = 4 * self.chunk_bytes + self._piece_bytes(height, width)
         return super().overhead(height, width) + decoding + BOOKKEEPING

@@ -22,8 +22,6 @@ class RawSource(Source):
     A `temporary` file is the job's own, so only its presence is checked.
     """
 
-    quick = True
-
     def __init__(
         self,
         path: locations.Location,

@@ -35,7 +35,6 @@ class SparseSource(Source):
         self.name, self.vectors, self.layout = name, vectors, layout
         self.shape = (int(shape[0]), int(shape[1]))
         self.dtype, self.in_memory = vectors.data.dtype, vectors.data.in_memory
-        self.quick = vectors.data.quick
         lines, self.length = self._by_line(*self.shape)
         if vectors.indptr.shape[0] != lines + 1 or self.length < 0:
             raise damaged(name, f"its indptr does not fit its shape, {shape[0]:,} x {shape[1]:,}")

@@ -23,7 +23,6 @@ class Transposed(Source):
         self.parent = parent
         self.shape, self.chunks = parent.shape[::-1], parent.chunks[::-1]
         self.dtype, self.density, self.in_memory = parent.dtype, parent.density, parent.in_memory
-        self.quick = parent.quick
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:
         return self.parent.read(columns, rows, buffers).T

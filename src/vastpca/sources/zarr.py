@@ -67,7 +67,6 @@ class ZarrSource(ChunkedSource):
             and self.regular
             and self.codecs in ([], *DIRECT_COMPRESSORS)
         )
-        self.quick = self.direct
         self.order: Any = getattr(array.metadata, "order", "C")
         self.column_major = array.ndim == 2 and (self.order == "F" or grid[1] == 1)
         super().__init__(name, array.shape, grid, stored)

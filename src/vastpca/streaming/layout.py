@@ -1,5 +1,6 @@
 """How the long axis is cut: into spans, one a task, and those into blocks, one in memory a time."""
 
+import math
 from dataclasses import dataclass, replace
 
 from vastpca.sources.pieces import cut
@@ -18,6 +19,7 @@ class Layout:
     threads: int  # at work at once on each worker
     kept_blocks: int = 0  # stay decoded between passes, in all
     kept_block_bytes: int = 0
+    reuses: float = math.inf  # of a kept block, as expected
     every: int = 1  # a sample has only one span in so many
 
     @property
@@ -35,8 +37,9 @@ class Layout:
 
     def sampled(self, every: int) -> "Layout":
         """Short spans all along the axis, because samples often come sorted by group."""
-        span_blocks = max(self.span_blocks // every, 1)
-        return replace(self, span_blocks=span_blocks, kept_blocks=0, every=every)
+        sample = replace(self, span_blocks=max(self.span_blocks // every, 1), every=every)
+        size = len(sample.spans) * sample.span_blocks
+        return replace(sample, kept_blocks=min(self.kept_blocks, size))
 
     def blocks(self, span: slice) -> list[slice]:
         return cut(span, self.block_rows)
@@ -50,10 +53,10 @@ class Layout:
         """The kept blocks are dealt out evenly, so that every span takes about as long."""
         if not self.kept_blocks:
             return []
-        last = self.n_blocks - (self.n_spans - 1) * self.span_blocks
-        last = min(last, self.kept_blocks // self.n_spans)
-        each, more = divmod(self.kept_blocks - last, max(self.n_spans - 1, 1))
-        counts = [each + (index < more) for index in range(self.n_spans - 1)] + [last]
+        *whole, rest = self.spans
+        last = min(len(self.blocks(rest)), self.kept_blocks // (len(whole) + 1))
+        each, more = divmod(self.kept_blocks - last, max(len(whole), 1))
+        counts = [each + (index < more) for index in range(len(whole))] + [last]
         return [count * self.kept_block_bytes for count in counts]
 
     def output_rows(self, row_bytes: int) -> int:

@@ -44,6 +44,11 @@ class StreamedMatrix:
             self._profile = self._learn(self.moments())
         return self._profile
 
+    @property
+    def diagonal(self) -> np.ndarray | None:
+        """Of `A.T @ A`, where it is known without a pass of its own."""
+        return self.profile.squares if self.layout.samples_long else None
+
     def sample(self, every: int) -> "StreamedMatrix":
         """One block in so many, as a matrix of its own. Reading it does not count as a pass."""
         reader = replace(self._reader, layout=self.layout.sampled(every))

@@ -1,5 +1,6 @@
 """What a task does to get its blocks: read, check, preprocess, and keep."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -44,39 +45,53 @@ class Reader:
         self, span: slice, shelf: Shelf | None, buffers: Buffers
     ) -> Iterator[tuple[Tile, Moments]]:
         """For the first pass: each tile, freshly read, with its checked moments."""
-        for rows, keep in self._blocks(span, shelf):
-            tile = self._read(rows, keep, buffers)
+        for rows, place in self._blocks(span, shelf):
+            tile, seconds = self._read(rows, buffers)
             moments = self._checked_moments(tile, rows, buffers)
+            if place:
+                standard = None if self.layout.samples_long else self.recipe.standard(moments)
+                self._keep(place, rows, tile, standard, seconds)
             yield tile, moments
-            if shelf is not None and keep:
-                whole = not self.layout.samples_long
-                shelf.tiles[rows.start] = tile, self.recipe.standard(moments) if whole else None
 
     def blocks(
         self, span: slice, shelf: Shelf | None, buffers: Buffers
     ) -> Iterator[tuple[slice, Block]]:
         """For later passes: each preprocessed block, with its place on the long axis."""
-        for rows, keep in self._blocks(span, shelf):
+        for rows, place in self._blocks(span, shelf):
             # Off the shelf while it may change, so that a failed task leaves nothing half done.
-            kept = shelf.tiles.pop(rows.start, None) if shelf is not None else None
-            tile, standard = kept or (self._read(rows, keep, buffers), None)
-            standard = standard or self._standard(tile, rows)
-            block = tile.standardised(standard)
-            if shelf is not None and keep:
-                shelf.tiles[rows.start] = tile, standard
+            if place and (kept := place.tiles.pop(rows.start, None)):
+                tile, standard = kept[0], kept[1] or self._standard(kept[0], rows)
+                block = tile.standardised(standard)
+                place.tiles[rows.start] = tile, standard
+            else:
+                tile, seconds = self._read(rows, buffers)
+                block = tile.standardised(standard := self._standard(tile, rows))
+                if place:
+                    self._keep(place, rows, tile, standard, seconds)
             yield rows, block
 
-    def _blocks(self, span: slice, shelf: Shelf | None) -> Iterator[tuple[slice, bool]]:
-        room = shelf.size // self.layout.kept_block_bytes if shelf is not None else 0
-        return ((rows, index < room) for index, rows in enumerate(self.layout.blocks(span)))
+    def _blocks(self, span: slice, shelf: Shelf | None) -> Iterator[tuple[slice, Shelf | None]]:
+        """Each block's rows, and the shelf if that has room for it."""
+        room = shelf.size // self.layout.kept_block_bytes if shelf else 0
+        for index, rows in enumerate(self.layout.blocks(span)):
+            yield rows, shelf if index < room else None
 
-    def _read(self, rows: slice, keep: bool, buffers: Buffers) -> Tile:
+    def _read(self, rows: slice, buffers: Buffers) -> tuple[Tile, float]:
+        """The tile, and the seconds that it took."""
+        start, long = time.perf_counter(), self.layout.samples_long
         values = self.source.read(*self.layout.rectangle(rows), buffers["read"])
         try:
-            room = None if keep else buffers["tile"]
-            return make_tile(values, self.dtype, self.layout.samples_long, room, self.compiled)
+            tile = make_tile(values, self.dtype, long, buffers["tile"], self.compiled)
         except FloatingPointError:
             raise RangeError from None
+        return tile, time.perf_counter() - start
+
+    def _keep(
+        self, shelf: Shelf, rows: slice, tile: Tile, standard: Standard | None, seconds: float
+    ) -> None:
+        if standard:
+            tile.standardised(standard)
+        shelf.keep(rows.start, tile, standard, seconds * self.layout.reuses)
 
     def _standard(self, tile: Tile, rows: slice) -> Standard:
         if self.standard is None:

@@ -1,6 +1,12 @@
 """Decoded tiles, kept between passes."""
 
-from typing import Any
+import math
+import time
+
+from vastpca.kernels.block import Standard, Tile
+
+# Seconds that keeping may lose before a shelf gives up, so that a hiccup does not decide.
+_PATIENCE = 0.02
 
 
 class Shelf:
@@ -13,7 +19,20 @@ class Shelf:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.tiles: dict[int, Any] = {}
+        self.tiles: dict[int, tuple[Tile, Standard | None]] = {}
+        self._spent, self._least_saved = 0.0, math.inf
+
+    def keep(self, key: int, tile: Tile, standard: Standard | None, seconds_saved: float) -> None:
+        """Keep a copy, for as long as copying saves more time than it takes.
+
+        Some virtual machines take longer to hand out fresh memory than to decode a file again.
+        """
+        # The least, because the first tile also waits for buffers and libraries.
+        self._least_saved = min(self._least_saved, seconds_saved)
+        if not self.tiles or self._spent <= _PATIENCE + len(self.tiles) * self._least_saved:
+            start = time.perf_counter()
+            self.tiles[key] = tile.copy(), standard
+            self._spent += time.perf_counter() - start
 
     def __sizeof__(self) -> int:
         return self.size

@@ -1,4 +1,4 @@
-"""Gzip chunks of HDF5, decoded in batches with neither h5py's lock nor the GIL.
+"""Plain and gzip chunks of HDF5, decoded in batches with neither h5py's lock nor the GIL.
 
 HDF5 only hands over the stored bytes. libdeflate inflates them, and one NumPy copy a batch undoes
 the shuffle filter and puts the values in their place.
@@ -18,6 +18,8 @@ import numpy as np
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources.chunked import Box, within
 
+SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+
 
 @cache
 def libdeflate() -> Any:
@@ -31,16 +33,20 @@ def libdeflate() -> Any:
     return library
 
 
-def inflate(
+def can_decode(pipeline: list[int]) -> bool:
+    return not pipeline or (pipeline in ([DEFLATE], [SHUFFLE, DEFLATE]) and bool(libdeflate()))
+
+
+def decode(
     dataset: h5py.Dataset,
-    shuffled: bool,
+    pipeline: list[int],
     compiled: bool,
     box: Box,
     out: np.ndarray,
     buffers: Buffers,
 ) -> bool:
     """Decode a box into `out`, unless one of its chunks is unwritten, unfiltered or damaged."""
-    grid = dataset.chunks
+    grid, shuffled = dataset.chunks, SHUFFLE in pipeline
     sides = [range(s.start - s.start % n, s.stop, n) for s, n in zip(box, grid, strict=True)]
     counts = [len(side) for side in sides]
     count, size = math.prod(counts), math.prod(grid) * out.itemsize
@@ -48,23 +54,22 @@ def inflate(
     ends = _fetch(dataset.id, itertools.product(*sides), stored.data)
     if ends is None:
         return False
-    chunks = buffers["chunks"].array((count * size,), np.uint8)
-    library, loop = libdeflate(), _compiled_loop() if compiled else _inflate_each
-    decompressor = library.libdeflate_alloc_decompressor()
-    try:
-        addresses = (stored.ctypes.data, ends, chunks.ctypes.data, size)
-        if not loop(library.libdeflate_zlib_decompress, decompressor, *addresses):
-            return False
-    finally:
-        library.libdeflate_free_decompressor(decompressor)
+    chunks = buffers["chunks"].array((count * size,), np.uint8) if pipeline else stored[: ends[-1]]
+    if not (_inflate(stored, ends, chunks, compiled) if pipeline else chunks.size == count * size):
+        return False
+    if shuffled and compiled and out.itemsize <= 8:
+        from vastpca.kernels.shuffle import join_bytes
 
+        # The stored bytes have served, so their memory takes the values.
+        values = stored[: chunks.size].view(f"u{out.itemsize}").reshape(count, -1)
+        join_bytes(chunks.reshape(count, out.itemsize, -1), values)
+        chunks, shuffled = values.ravel().view(np.uint8), False
     shape = tuple(n * step for n, step in zip(counts, grid, strict=True))
     if shape == out.shape:
         _assemble(chunks, counts, grid, shuffled, out)
     else:
-        # The stored bytes have served, so their memory takes the chunks that reach past the box.
         order: Any = "F" if out.strides[0] < out.strides[-1] else "C"
-        whole = stored[: chunks.size].view(out.dtype).reshape(shape, order=order)
+        whole = buffers["whole"].array((math.prod(shape),), out.dtype).reshape(shape, order=order)
         _assemble(chunks, counts, grid, shuffled, whole)
         out[...] = whole[within(box, tuple(slice(side.start, None) for side in sides))]
     return True
@@ -82,6 +87,16 @@ def _fetch(dataset: Any, corners: Any, room: memoryview) -> np.ndarray | None:
             return None
         ends.append(ends[-1] + len(chunk))
     return np.array(ends)
+
+
+def _inflate(stored: np.ndarray, ends: np.ndarray, chunks: np.ndarray, compiled: bool) -> bool:
+    library, loop = libdeflate(), _compiled_loop() if compiled else _inflate_each
+    decompressor = library.libdeflate_alloc_decompressor()
+    addresses = (stored.ctypes.data, ends, chunks.ctypes.data, chunks.size // (len(ends) - 1))
+    try:
+        return loop(library.libdeflate_zlib_decompress, decompressor, *addresses)
+    finally:
+        library.libdeflate_free_decompressor(decompressor)
 
 
 def _inflate_each(
