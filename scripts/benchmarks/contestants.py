@@ -102,8 +102,10 @@ def scranpy(path: Path) -> Run:
 
     def run() -> Any:
         genes = read().T
-        if not isinstance(genes, np.ndarray):
-            # It takes only native dtypes, and 64-bit pointers.
+        # It takes only native dtypes, and 64-bit pointers.
+        if isinstance(genes, np.ndarray):
+            genes = genes.view("f4")
+        else:
             genes.data, genes.indices = genes.data.view("f4"), genes.indices.view("i4")
             genes.indptr = genes.indptr.astype("i8")
         return scranpy.run_pca(genes, number=K, num_threads=cores())["variance_explained"]
@@ -118,7 +120,7 @@ def dask_ml(path: Path, **settings: Any) -> Run:
     return lambda: (model.fit_transform(read()).compute(), model.explained_variance_)[1]
 
 
-def dask_qr(path: Path, iterations: int) -> Run:
+def dask_qr(path: Path, **settings: Any) -> Run:
     import dask.array
 
     read = _reader(path, lazy=True)
@@ -126,8 +128,8 @@ def dask_qr(path: Path, iterations: int) -> Run:
     def run() -> Any:
         matrix = read()
         matrix = matrix - matrix.mean(axis=0, dtype="f8").astype("f4").compute()
-        settings = {"iterator": "QR", "n_power_iter": iterations, "seed": 0}
-        left, singular_values, _ = dask.array.linalg.svd_compressed(matrix, K, **settings)
+        svd = dask.array.linalg.svd_compressed
+        left, singular_values, _ = svd(matrix, K, iterator="QR", seed=0, **settings)
         return dask.compute(left * singular_values, singular_values**2 / (len(matrix) - 1))[1]
 
     return run
@@ -155,8 +157,7 @@ CONTESTANTS: dict[str, tuple[Callable[..., Run], dict[str, Any]]] = {
     "sklearn-gram": (sklearn, {"svd_solver": "covariance_eigh"}),
     "scranpy": (scranpy, {}),
     "scanpy-dask": (scanpy_dask, {}),
-    "dask-qr4": (dask_qr, {"iterations": 4}),
-    "dask-qr8": (dask_qr, {"iterations": 8}),
+    "dask-qr8": (dask_qr, {"n_power_iter": 8}),
     "dask-ml": (dask_ml, {}),
     "dask-ml-exact": (dask_ml, {"svd_solver": "full"}),
 }
@@ -171,7 +172,7 @@ def peak_memory() -> int:
 def main(name: str, path: str, extra: str = "{}") -> None:
     warnings.simplefilter("ignore")
     prepare, settings = CONTESTANTS[name]
-    run = prepare(Path(path), **settings, **json.loads(extra))
+    run = prepare(Path(path), **settings | json.loads(extra))
     start = time.perf_counter()
     found = run()
     found = found if prepare is vastpca else {"eigenvalues": found, "end": time.perf_counter()}

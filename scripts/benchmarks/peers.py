@@ -64,7 +64,7 @@ def show(rows: list[dict[str, Any]]) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(PEERS))
     parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, metavar="NAME")
     parser.add_argument("--timeout", type=float, default=60, help="seconds for one run")
     parser.add_argument("--chart", type=Path, help="also draw the times, into this file")

@@ -5,7 +5,7 @@ into a floor of noise.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import anndata
@@ -28,6 +28,7 @@ class Workload:
     chunks: tuple[int, int] = (0, 0)
     mean_count: float = 0  # of a sparse matrix's cells
     archive: bool = False  # whole counts, features in rows, as ARCHS4 has them
+    groups: int = 0  # of consecutive samples, which share half of their signal
 
     def rows(self, seed: int) -> Iterator[np.ndarray]:
         rng, p = np.random.default_rng(seed), self.features
@@ -35,11 +36,13 @@ class Workload:
         patterns = strengths[:, None] * rng.standard_normal((FACTORS, p), "f4")
         means, noise = rng.uniform(4, 12, p).astype("f4"), rng.lognormal(0, 0.3, p).astype("f4")
         abundance = self.mean_count * rng.lognormal(-0.9, 1.2, p)
-        step = max(10_000_000 // p, 1)
+        centres, step = rng.standard_normal((self.groups, FACTORS), "f4"), max(10_000_000 // p, 1)
         for start in range(0, self.samples, step):
-            signal = (
-                rng.standard_normal((min(step, self.samples - start), FACTORS), "f4") @ patterns
-            )
+            samples = np.arange(start, min(start + step, self.samples))
+            factors = rng.standard_normal((len(samples), FACTORS), "f4")
+            if self.groups:
+                factors = (factors + centres[samples * self.groups // self.samples]) * 0.5**0.5
+            signal = factors @ patterns
             if self.mean_count:
                 yield rng.poisson(abundance * np.exp(0.45 * signal)).astype("f4")
             else:
@@ -73,6 +76,9 @@ WORKLOADS = {
     "genome": Workload("genome.h5ad", 100_000, 20_000, mean_count=0.06),
     "archive": Workload("archive.h5", 6_000, 67_186, (2_000, 1), mean_count=30, archive=True),
 }
+for name in ("square", "genome"):
+    mixed = WORKLOADS[name]
+    WORKLOADS[f"sorted-{name}"] = replace(mixed, file=f"sorted-{mixed.file}", groups=100)
 
 
 def prepared(name: str, folder: Path, seed: int) -> tuple[Path, np.ndarray]:

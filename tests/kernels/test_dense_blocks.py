@@ -46,10 +46,36 @@ def test_gram_and_qr(rows, columns, dtype, order):
     assert_close(r.T @ r, exact, dtype)
 
 
+@given(
+    rows=st.sampled_from([1, 2, 255, 256, 257, 2100]),
+    columns=st.sampled_from([1, 31, 32, 33, 170]),
+    order=st.sampled_from(["C", "F", "cut"]),
+    kind=st.sampled_from(["normal", "uneven columns", "one outlier", "one sign", "a zero column"]),
+)
+def test_the_rounded_scatter_matrix(rows, columns, order, kind):
+    values, total = block(rows, columns, "f4", order), np.zeros((columns, columns))
+    if kind == "uneven columns":
+        values *= np.logspace(-8, 8, columns, dtype="f4")
+    elif kind == "one outlier":
+        values[0] *= 1e6
+    elif kind == "one sign":
+        values[:] = 3
+    elif kind == "a zero column":
+        values[:, 0] = 0
+    for _ in range(2):
+        CompiledBlock(values).gram(total, Buffers())
+    exact = 2 * values.T.astype(float) @ values
+    lengths = np.sqrt(exact.diagonal())
+    assert (np.tril(np.abs(total - exact)) <= 5e-4 * np.outer(lengths, lengths)).all()
+
+
+@pytest.mark.parametrize("solver", ["gram", "randomized"])
 @pytest.mark.parametrize("shape", [(900, 300), (300, 900)])
-def test_a_fit_with_the_compiled_loop(shape, monkeypatch, small_blocks, float32_first):
+def test_a_fit_with_the_compiled_loops(shape, solver, monkeypatch, small_blocks, float32_first):
     monkeypatch.setattr("vastpca.planning.cost._LOADING_NUMBA", -1)
     monkeypatch.setattr("vastpca.planning.planner.has_wide_registers", lambda: True)
     x = expression(*shape)
-    assert vastpca.inspect(x, 8, solver="randomized").plan.method.own_loops
-    assert_is_pca_of(vastpca.fit(x, 8, solver="randomized"), preprocessed(x))
+    assert vastpca.inspect(x, 8, solver=solver).plan.method.own_loops
+    result = vastpca.fit(x, 8, solver=solver)
+    assert result.attrs["precision"] == "float32"
+    assert_is_pca_of(result, preprocessed(x))

@@ -47,6 +47,12 @@ def streamed(source, layout, **recipe):
 LAYOUT = Layout(samples_long=True, long=640, short=30, block_rows=10, span_blocks=8, threads=2)
 
 
+@pytest.fixture(autouse=True)
+def patient_shelves(monkeypatch):
+    """So that a busy machine does not change what is kept."""
+    monkeypatch.setattr("vastpca.streaming.shelf._PATIENCE", np.inf)
+
+
 @pytest.mark.parametrize("kept", [0, 20, 64])
 def test_means_share_the_first_read_and_kept_blocks_are_not_read_again(kept):
     x = expression(640, 30)
@@ -58,6 +64,21 @@ def test_means_share_the_first_read_and_kept_blocks_are_not_read_again(kept):
     matrix.project(np.eye(30, 2))
     assert source.reads == 128 - kept
     assert source.most_live <= LAYOUT.threads
+
+
+def test_blocks_are_read_again_where_keeping_them_is_slower(monkeypatch):
+    x, operand = expression(640, 30), expression(30, 4)
+
+    def two_products():
+        source = Watched(x)
+        matrix = streamed(source, replace(LAYOUT, kept_blocks=64, kept_block_bytes=1))
+        return [matrix.times_scatter(operand) for _ in range(2)], source.reads
+
+    quick = two_products()
+    monkeypatch.setattr("vastpca.streaming.shelf._PATIENCE", -np.inf)
+    slow = two_products()
+    np.testing.assert_array_equal(slow[0], quick[0])
+    assert (quick[1], slow[1]) == (64, 128 - LAYOUT.n_spans)
 
 
 def test_bits_depend_neither_on_threads_nor_on_timing_nor_on_lost_blocks():

@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Eigenvalues estimated past the last one wanted, to tell how far the unwanted ones lie.
+# Eigenpairs estimated past the last one wanted, to tell how far the unwanted ones lie.
 GUARD = 10
 
 
 class Estimate(NamedTuple):
-    """Leading eigenpairs of `A.T @ A`, not yet checked against the data."""
+    """Leading eigenpairs of `A.T @ A`, not yet checked against the data, and their guards."""
 
     values: np.ndarray
     vectors: np.ndarray
-    beyond: float  # the eigenvalue `GUARD` places further on; 0 if there is none
+    guard_values: np.ndarray
+    guard_vectors: np.ndarray
+    beyond: float  # the most that is left once the guards are set aside too
 
 
 class TooFewComponentsError(Exception):
@@ -41,12 +43,17 @@ class Goal:
             return self.room
         return min(int(np.searchsorted(np.cumsum(values), self._share(total))) + 1, self.room)
 
-    def estimate(self, values: np.ndarray, vectors: np.ndarray, total: float) -> Estimate:
-        """The wanted part of some leading eigenpairs, which come in descending order."""
+    def estimate(
+        self, values: np.ndarray, vectors: np.ndarray, total: float, beyond: float | None = None
+    ) -> Estimate:
+        """From leading eigenpairs in descending order. Without `beyond`, all guards are trusted."""
         k = self.count(values, total)
         if k == self.room < self.existing and values[:k].sum() < self._share(total):
             raise TooFewComponentsError
-        return Estimate(values[:k], vectors[:, :k].copy(), beyond(values, k))
+        vectors, guards = vectors[:, : k + GUARD].copy(), values[k : k + GUARD]
+        if beyond is None:
+            beyond = float(guards[-1]) if guards.size else 0.0
+        return Estimate(values[:k], vectors[:, :k], guards, vectors[:, k:], beyond)
 
     def unmet(self, residuals: np.ndarray, values: np.ndarray, beyond: float) -> np.ndarray:
         """Which relative residuals are too large, in themselves or for their eigenvalue.
@@ -55,16 +62,11 @@ class Goal:
         separates it from what was left out (Parlett, The Symmetric Eigenvalue Problem).
         """
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            gaps = np.maximum(1 - beyond / values, 0)
+            # The values that bound a gap are themselves known only to a few residuals.
+            gaps = np.maximum(1 - beyond / values - 4 * residuals, 0)
             errors = np.fmin(residuals, residuals**2 / gaps)
         return ~((residuals <= self.residual_limit) & (errors <= self.tol))
 
     def _share(self, total: float) -> float:
         # Less a little, so that rounding cannot ask for one more component than exists.
         return (self.fraction or 0) * total * (1 - 1e-9)
-
-
-def beyond(values: np.ndarray, k: int) -> float:
-    """The last of the guard values that follow the first k."""
-    guards = values[k : k + GUARD]
-    return max(float(guards[-1]), 0.0) if guards.size else 0.0

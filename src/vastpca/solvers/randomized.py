@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vastpca.solvers.goal import GUARD, Estimate, Goal, beyond
+from vastpca.solvers.goal import GUARD, Estimate, Goal
 from vastpca.solvers.subspace import Subspace
 from vastpca.streaming.matrix import StreamedMatrix
 from vastpca.streaming.profile import EmptyFeaturesError
@@ -19,6 +19,7 @@ from vastpca.streaming.profile import EmptyFeaturesError
 # Aim this far inside the goal, because the final pass rounds differently.
 _MARGIN = 1.25
 _MOST_STEPS = 300
+_GUARD_RESIDUAL = 0.1  # Above this, a guard value may lie anywhere.
 SAMPLE_EVERY = 12
 # A sample is itself off by about this residual, so going further gains nothing.
 _SAMPLE_RESIDUAL, _MOST_SAMPLE_STEPS = 0.2, 6
@@ -55,24 +56,43 @@ def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[E
         k = goal.count(values, total)
         if len(values) < k + GUARD and not space.exhaustive:
             continue
-        residuals = _MARGIN * space.residuals(k)
-        if not goal.unmet(residuals, values[:k], beyond(values, k)).any():
-            _check_multiplicity(values[:k], krylov.width)
-            yield goal.estimate(values, space.vectors(k), total)
-            return
-        if not guessed and len(before) == k:
-            # The final pass measures residuals anyway, so let it try the next step's vectors.
-            expected = residuals * np.minimum(2 * residuals / np.maximum(before, 1e-300), 1)
-            if not goal.unmet(expected, values[:k], beyond(values, k)).any():
-                _check_multiplicity(values[:k], krylov.width)
-                guessed = True
-                yield goal.estimate(values, space.refined_vectors(k), total)
+        beyond = _beyond(space, k, krylov.width)
+        residuals, wanted = _MARGIN * space.residuals(k), values[:k]
+        done = not goal.unmet(residuals, wanted, beyond).any()
+        # The final pass measures residuals anyway, so let it try the next step's vectors once.
+        expected = residuals if guessed else _next_residuals(before, residuals)
+        if not goal.unmet(expected, wanted, beyond).any():
+            _check_multiplicity(wanted, krylov.width)
+            guessed, vectors = True, space.vectors if done else space.refined_vectors
+            yield goal.estimate(values, vectors(k + GUARD), total, beyond)
+            if done:
+                return
         # While the basis is still taking in the wanted vectors, the rate says little.
         telling = len(before) == k and (len(values) >= 3 * k or values[k - 1] > values[0] / 2)
         if telling and _steps_left(before, residuals, goal) > krylov.rival_steps:
             break
         before = residuals
     raise StepLimitError
+
+
+def _beyond(space: Subspace, k: int, width: int) -> float:
+    """The lowest upper bound among the guard values that can be trusted."""
+    values, residuals = space.values[: k + GUARD], space.residuals(k + GUARD)
+    if len(values) == k:
+        return 0.0
+    trusted = (residuals[k:] > _GUARD_RESIDUAL).cumsum() == 0
+    bound = (values * (1 + residuals))[k:].min(where=trusted, initial=values[k - 1])
+    # A gap after a cluster that fills much of a block may hide more of that cluster.
+    run = max(width // 2, 2)
+    firsts, lasts = _runs(values[max(k - run, 0) : k + run - 1], run)
+    return float(max(bound, values[k - 1] - 3 * (firsts - lasts).min(initial=np.inf)))
+
+
+def _next_residuals(before: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """What refined vectors should reach: half the gain of the last step, if there was one."""
+    if len(before) != len(residuals):
+        return residuals
+    return residuals * np.minimum(2 * residuals / np.maximum(before, 1e-300), 1)
 
 
 def _steps_left(before: np.ndarray, residuals: np.ndarray, goal: Goal) -> float:
@@ -103,6 +123,12 @@ def _start_from_sample(
 
 def _check_multiplicity(values: np.ndarray, width: int) -> None:
     """Copies that the block missed would show in the residuals unless they lay this close."""
-    firsts, lasts = values[: max(len(values) - width, 0)], values[width - 1 : -1]
+    firsts, lasts = _runs(values[:-1], width)
     if ((lasts >= 0.99 * firsts) & (firsts > 1e-12 * values[0])).any():
         raise RepeatedEigenvalueError
+
+
+def _runs(values: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the last of every `length` consecutive values."""
+    lasts = values[length - 1 :]
+    return values[: len(lasts)], lasts

@@ -52,11 +52,17 @@ class Subspace:
         return np.add(steps, self.vectors(k), out=steps)
 
     def residuals(self, k: int) -> np.ndarray:
-        """`|Mv - value * v| / value`; 0 where it is down to the rounding of the largest value."""
+        """`|Mv - value * v| / value`; 0 where it is lost in the rounding of the largest value."""
+        rounding = np.finfo(self._basis.dtype).eps * self._values[0]
         if len(self._norms) < min(k, self._used):
-            self._norms = _lengths(self._combined(self._remainders, slice(k)))
-        norms, rounding = self._norms[:k], 2 * np.finfo(self._basis.dtype).eps * self._values[0]
-        return np.where(norms > rounding, norms / np.maximum(self._values[:k], 1e-300), 0)
+            block = self._combined(self._remainders, slice(k))
+            self._norms = _lengths(block)
+            # Rounding leaves a part along the basis, which no step would ever remove.
+            small = self._norms < 100 * rounding
+            self._norms[small] = _lengths(_project_off(block[:, small], self._basis[: self._used]))
+        norms, values = self._norms[:k], np.maximum(self._values[:k], 1e-300)
+        floor = rounding * np.where(values > 16 * rounding, 1 / 16, 2)
+        return np.where(norms > floor, norms / values, 0)
 
     def step(self, k: int, diagonal: np.ndarray | None = None) -> None:
         """One more product, aimed at the first k pairs."""

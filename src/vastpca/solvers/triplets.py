@@ -55,6 +55,7 @@ def measure(
         backward = back @ inverse / s - v
         residual = np.maximum(forward, np.linalg.norm(backward, axis=0))
         unmet[:rank] = goal.unmet(residual, s**2, estimate.beyond / unit**2)
+        unmet[:rank] |= _lost_to_guards(s**2, backward, estimate, unit**2) > goal.tol / 2
         # Stored scores are not quite Q, so a user would measure this instead. It grows with the
         # square of the range of the spectrum, until not even float64 scores can show a residual.
         stored = back / s**2 - v if samples_long else r @ (v.T @ backward) / s
@@ -66,3 +67,21 @@ def measure(
         unmet |= residuals > goal.residual_limit
         singular_values[:rank], to_unit[:rank, :rank] = spectrum[:rank], inverse / unit
     return Triplets(singular_values, residuals, unmet, rank, to_unit)
+
+
+def _lost_to_guards(
+    values: np.ndarray, residuals: np.ndarray, estimate: Estimate, unit: float
+) -> np.ndarray:
+    """The share by which each eigenvalue would rise if the guard vectors were taken in as well.
+
+    No gap parts the guards from the wanted vectors, so even a small residual along them counts.
+    """
+    guards, lost = estimate.guard_values / unit, np.zeros(len(values))
+    if (near := values < 2 * guards.max(initial=0)).any():
+        # The guards were never measured. They may be off by more than their neighbours were.
+        slip = np.abs(estimate.values[: len(values)][near] / unit / values[near] - 1).max()
+        guards = guards * (1 + 10 * slip)
+        coupling = estimate.guard_vectors.T @ residuals[:, near] * values[near]
+        joint = np.block([[np.diag(values[near]), coupling.T], [coupling, np.diag(guards)]])
+        lost[near] = np.linalg.eigvalsh(joint)[::-1][: near.sum()] / values[near] - 1
+    return lost
