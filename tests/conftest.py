@@ -61,6 +61,15 @@ def small_blocks(monkeypatch):
 
 
 @pytest.fixture
+def own_loops(monkeypatch):
+    """Plans take the compiled dense loops even for a tiny matrix, on any processor."""
+    from vastpca.planning import cost, planner
+
+    monkeypatch.setattr(planner, "has_wide_registers", lambda: True)
+    monkeypatch.setattr(cost, "_LOADING_NUMBA", 0)
+
+
+@pytest.fixture
 def float32_first(monkeypatch):
     """Plans start in float32 even for a tiny matrix, as they would for a large one."""
     from vastpca.planning import planner

@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Callable
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ import numpy as np
 
 K = 50
 OUR_LIBRARIES = ["vastpca.api.jobs", "dask.threaded", "h5py", "numba", "scipy.linalg", "zarr"]
+# Settings of the randomized peers: power iterations, and vectors beyond K.
+RANDOMIZED = list(product(range(2, 9), (10, 30, 50, 100)))
 Run = Callable[[], Any]
 
 
@@ -50,10 +53,9 @@ def vastpca(
             result = fit(path, **options)
             found = {"end": time.perf_counter(), "passes": result.passes, "solver": result.solver}
             if plan:
-                layout, krylov = plan.layout, plan.method.krylov
                 found |= {"planned_passes": plan.passes, "planned_peak": plan.memory}
-                found["kept"] = layout.kept_blocks / layout.n_blocks
-                found["width"] = krylov.width if krylov else 0
+                found["reads"] = plan.layout.reads(result.passes)
+                found["width"] = plan.method.krylov.width if plan.method.krylov else 0
             if workers:
                 found["peak"] = max(options["client"].run(peak_memory).values())
             return found | {"eigenvalues": result.explained_variance}
@@ -155,9 +157,16 @@ CONTESTANTS: dict[str, tuple[Callable[..., Run], dict[str, Any]]] = {
     "vastpca-2-workers": (vastpca, {"workers": 2}),
     "sklearn": (sklearn, {}),
     "sklearn-gram": (sklearn, {"svd_solver": "covariance_eigh"}),
+    **{
+        f"sklearn-{steps}+{extra}": (sklearn, {"iterated_power": steps, "n_oversamples": extra})
+        for steps, extra in RANDOMIZED
+    },
     "scranpy": (scranpy, {}),
     "scanpy-dask": (scanpy_dask, {}),
-    "dask-qr8": (dask_qr, {"n_power_iter": 8}),
+    **{
+        f"dask-qr-{steps}+{extra}": (dask_qr, {"n_power_iter": steps, "n_oversamples": extra})
+        for steps, extra in RANDOMIZED
+    },
     "dask-ml": (dask_ml, {}),
     "dask-ml-exact": (dask_ml, {"svd_solver": "full"}),
 }
@@ -172,7 +181,7 @@ def peak_memory() -> int:
 def main(name: str, path: str, extra: str = "{}") -> None:
     warnings.simplefilter("ignore")
     prepare, settings = CONTESTANTS[name]
-    run = prepare(Path(path), **settings | json.loads(extra))
+    run = prepare(Path(path), **settings, **json.loads(extra))
     start = time.perf_counter()
     found = run()
     found = found if prepare is vastpca else {"eigenvalues": found, "end": time.perf_counter()}

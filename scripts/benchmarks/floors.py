@@ -36,9 +36,10 @@ def flops(plan: Plan, done: dict) -> float:
 def main(arguments: argparse.Namespace) -> None:
     square = np.ones((4000, 4000), "f4")
     rate = 2 * len(square) ** 3 / in_turns([lambda: square @ square], 5)[0]
-    print(f"float32 BLAS: {rate / 1e9:.0f} GFLOP/s\n")
-    names = ("Reading", "Arithmetic", "Floor", "Run", "Passes (planned)", "Peak GB (planned)")
-    header("Workload", "Memory", *names)
+    fresh = in_turns([lambda: np.ones(4 * 10**9, "u1")], 1)[0] / 4
+    print(f"float32 BLAS: {rate / 1e9:.0f} GFLOP/s. Fresh memory: {fresh:.1f} s/GB.\n")
+    names = ("Reading", "Arithmetic", "Floor", "Run", "Run over floor")
+    header("Workload", "Memory", *names, "Passes (planned)", "Peak GB (planned)")
     for workload in ("tall", "wide", "square", "cells", "genome"):
         path, _ = prepared(workload, arguments.folder, arguments.seed)
         for memory in (None, "1GB"):
@@ -48,14 +49,14 @@ def main(arguments: argparse.Namespace) -> None:
             ]
             done = sorted(runs, key=lambda done: done["seconds"])[len(runs) // 2]
             plan, passes = vastpca.inspect(path).plan, done["passes"]
-            reads = 1 + (passes - 1) * (1 - done["kept"])
-            reading = reads * in_turns([partial(read_once, plan)], arguments.repeats)[0]
+            reading = done["reads"] * in_turns([partial(read_once, plan)], arguments.repeats)[0]
             arithmetic = flops(plan, done) / rate
-            seconds = (reading, arithmetic, reading + arithmetic, done["seconds"])
+            floor = reading + arithmetic
+            figures = (reading, arithmetic, floor, done["seconds"], done["seconds"] / floor)
             line(
                 workload,
                 memory or "default",
-                *(f"{value:.1f}" for value in seconds),
+                *(f"{value:.1f}" for value in figures),
                 f"{passes} ({done['planned_passes']})",
                 f"{done['peak'] / 1e9:.2f} ({done['planned_peak'] / 1e9:.2f})",
             )

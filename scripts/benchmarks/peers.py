@@ -16,13 +16,13 @@ OURS = ["vastpca", "vastpca-1GB", "vastpca-2-workers"]
 # The peers that have a chance on each workload. `--contestants` can name the others.
 PEERS = {
     "tall": ["sklearn", "scanpy-dask"],
-    "wide": ["sklearn", "dask-qr8"],
-    "square": ["sklearn", "dask-qr8"],
+    "wide": ["sklearn", "sklearn-3+50", "sklearn-8+50", "dask-qr-4+50"],
+    "square": ["sklearn", "sklearn-3+30", "sklearn-6+50", "dask-qr-2+50", "dask-qr-8+10"],
     "cells": ["sklearn", "scanpy-dask"],
     "genome": ["sklearn", "scanpy-dask"],
     "archive": ["sklearn"],
 }
-FAIR_ERROR = 0.01
+FAIR_ERROR, OUR_TOLERANCE = 0.01, 1e-5
 
 
 def race(workload: str, names: list[str], arguments: argparse.Namespace) -> list[dict[str, Any]]:
@@ -63,6 +63,16 @@ def show(rows: list[dict[str, Any]]) -> None:
         line(row["workload"], row["name"], seconds, ratio, *measured)
 
 
+def lead(rows: list[dict[str, Any]], ours: str, error: float, kind: str = "") -> str:
+    """Over the fastest peer within this error that has `kind` in its name."""
+    seconds = {row["name"]: row["seconds"] for row in rows if row.get("error", 1) <= error}
+    peers = [name for name in seconds if name not in OURS and kind in name]
+    if ours not in seconds or not peers:
+        return "no such peer"
+    fastest = min(peers, key=seconds.get)
+    return f"{seconds[fastest] / seconds[ours]:.1f}x {fastest}"
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(PEERS))
     parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, metavar="NAME")
@@ -72,11 +82,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     header("Workload", "Contestant", "Seconds", "Times the first", "Peak GB", "Error", "Passes")
-    rows = []
+    races = {}
     for workload in arguments.workloads:
-        rows += (
-            raced := race(workload, arguments.contestants or OURS + PEERS[workload], arguments)
-        )
-        show(raced)
+        names = arguments.contestants or OURS + PEERS.get(workload, [])
+        races[workload] = race(workload, names, arguments)
+        show(races[workload])
+    print()
+    header("Workload", "Peer within 1%", "Dask peer within 1%, us in 1 GB", "Peer within 1e-5")
+    for workload, rows in races.items():
+        in_a_gigabyte = lead(rows, "vastpca-1GB", FAIR_ERROR, "dask")
+        loose, strict = (lead(rows, "vastpca", error) for error in (FAIR_ERROR, OUR_TOLERANCE))
+        line(workload, loose, in_a_gigabyte, strict)
     if arguments.chart:
-        draw([row for row in rows if row.get("error", 1) <= FAIR_ERROR], arguments.chart)
+        fair = [row for rows in races.values() for row in rows if row.get("error", 1) <= FAIR_ERROR]
+        draw(fair, arguments.chart)

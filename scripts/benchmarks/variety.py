@@ -3,6 +3,7 @@
 import argparse
 import shutil
 import statistics
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -48,18 +49,26 @@ CASES: dict[str, tuple[Callable[[np.ndarray], np.ndarray] | None, dict, dict]] =
 
 def timed(path: Path, cold: bool, repeats: int, options: dict[str, Any]) -> dict[str, list[Any]]:
     runs: dict[str, list[Any]] = {"auto": [], "gram": [], "randomized": []}
+    order = deque(runs)
     for _ in range(repeats):
-        for solver, done in runs.items():
+        for solver in order:
             (evict if cold else warm)(path)
-            done.append(run("vastpca", path, solver=solver, **options))
+            runs[solver].append(run("vastpca", path, solver=solver, **options))
+        # A run finds fresh memory sooner if the one before it used as much.
+        order.rotate()
     return runs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
 
 
 def main(arguments: argparse.Namespace) -> None:
     base = np.vstack(list(Workload("", *SHAPE).rows(arguments.seed + 1)))
     path = arguments.folder / "variety.zarr"
     header("Case", "auto", "gram", "randomized", "auto over the best", "Peak GB of auto")
-    for name, (change, storage, options) in CASES.items():
+    for name in arguments.cases:
+        change, storage, options = CASES[name]
         matrix = change(base) if change else base
         zarr.create_array(path, data=matrix, overwrite=True, **{"chunks": CHUNKS} | storage)
         del matrix

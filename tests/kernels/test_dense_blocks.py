@@ -71,9 +71,7 @@ def test_the_rounded_scatter_matrix(rows, columns, order, kind):
 
 @pytest.mark.parametrize("solver", ["gram", "randomized"])
 @pytest.mark.parametrize("shape", [(900, 300), (300, 900)])
-def test_a_fit_with_the_compiled_loops(shape, solver, monkeypatch, small_blocks, float32_first):
-    monkeypatch.setattr("vastpca.planning.cost._LOADING_NUMBA", -1)
-    monkeypatch.setattr("vastpca.planning.planner.has_wide_registers", lambda: True)
+def test_a_fit_with_the_compiled_loops(shape, solver, own_loops, small_blocks, float32_first):
     x = expression(*shape)
     assert vastpca.inspect(x, 8, solver=solver).plan.method.own_loops
     result = vastpca.fit(x, 8, solver=solver)

@@ -6,7 +6,7 @@ import pytest
 import vastpca
 from tests.lapack import assert_is_pca_of, planted, preprocessed
 
-pytestmark = pytest.mark.usefixtures("small_blocks", "float32_first")
+pytestmark = pytest.mark.usefixtures("small_blocks", "float32_first", "own_loops")
 
 
 def crowded(seed):
@@ -28,8 +28,6 @@ def crowded(seed):
 @pytest.mark.parametrize("seed", [*range(6), 39, 208, 210, 279, 408, 607, 1119, 1123])
 def test_eigenvalues_meet_the_tolerance(seed, solver, monkeypatch):
     monkeypatch.setattr("vastpca.planning.planner._WIDTHS", ((16, 32, 64)[seed % 3],))
-    monkeypatch.setattr("vastpca.planning.planner.has_wide_registers", lambda: True)
-    monkeypatch.setattr("vastpca.planning.cost._LOADING_NUMBA", (1, -1)[solver == "gram"])
-    x, k = crowded(seed)
     monkeypatch.setattr("vastpca.planning.cutting._BLOCK_BYTES", 200_000)
+    x, k = crowded(seed)
     assert_is_pca_of(vastpca.fit(x, k, solver=solver, seed=seed), preprocessed(x))

@@ -13,7 +13,7 @@ from scipy.sparse import coo_array, csr_array
 from vastpca.errors import BudgetError, InputError
 from vastpca.formats.request import Request
 from vastpca.formats.tables.lines import Lines
-from vastpca.formats.tables.values import ParsedSource
+from vastpca.formats.tables.values import parsed
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources import locations
 from vastpca.sources.base import Source
@@ -59,7 +59,7 @@ def read_matrix_market(
     cuts = np.searchsorted(ends, np.arange(room, ends[-1], room))
     bounds = np.unique([0, *cuts, height]).tolist()
     parts = [_merged(runs, slice(*span), width, keep) for span in pairwise(bounds)]
-    return ParsedSource(stack(parts, 0), origin)
+    return parsed(stack(parts, 0), origin)
 
 
 def _header(lines: Lines) -> tuple[str, tuple[int, int], int]:

@@ -13,7 +13,7 @@ def join_bytes(planes: Any, values: Any) -> None:
     for chunk in range(len(values)):
         source, target = planes[chunk], values[chunk]
         for cell in range(len(target)):
-            value = 0
+            value = np.int64(0)
             for place in range(np.iinfo(values.dtype).bits // 8):
                 value |= np.int64(source[place, cell]) << 8 * place
             target[cell] = value

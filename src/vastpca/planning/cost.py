@@ -21,8 +21,9 @@ _SPARSE_PENALTY = 4
 
 def expected_steps(method: Method, width: int, sampled: bool = False) -> int:
     """Krylov steps to the default accuracy, on a spectrum that decays as expression data's does."""
-    flatness = 1 if method.source.density is None else 1.7  # Counts have a high floor of noise.
-    return math.ceil(flatness * (2.7 - sampled + 2.9 * max(method.components, 10) / width))
+    flatness = 1 if method.source.density is None else 1.6  # Counts have a high floor of noise.
+    head_start = 0.6 * sampled  # A whole step, unless the samples are sorted by group.
+    return math.ceil(flatness * (2.7 - head_start + 2.9 * max(method.components, 10) / width))
 
 
 def expected_passes(method: Method) -> float:
@@ -35,16 +36,16 @@ def expected_passes(method: Method) -> float:
     return 1 + steps * (1.5 if restarts_often else 1)
 
 
-def seconds(method: Method, layout: Layout, workers: int) -> float:
+def seconds(method: Method, layout: Layout, workers: int, more_passes: int = 0) -> float:
     source, short = method.source, method.short
-    cells, passes = method.long * short, expected_passes(method)
+    cells, passes = method.long * short, expected_passes(method) + more_passes
     lanes = min(workers * layout.threads, layout.n_spans)
     flop = _FLOP * method.dtype.itemsize / 4
     effective = cells if source.density is None else cells * source.density * _SPARSE_PENALTY
 
     size = cells * source.bytes_per_cell
     a_read = size * (_BYTE_IN_MEMORY if source.in_memory else _BYTE_DECODED)
-    reads = 1 + (passes - 1) * (1 - layout.kept_blocks / layout.n_blocks)
+    reads = layout.reads(passes)
     if method.staged:
         shared = a_read + size * _BYTE_DECODED * (2 + reads)
     else:

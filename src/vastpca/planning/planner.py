@@ -1,5 +1,6 @@
 """Chooses the solver, the precision and the streamed axis."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -8,7 +9,7 @@ import numpy as np
 
 from vastpca.errors import BudgetError, OptionError
 from vastpca.options import DEFAULT_COMPONENTS, Options
-from vastpca.planning.cost import expected_steps
+from vastpca.planning.cost import expected_steps, seconds
 from vastpca.planning.cutting import cut_to_fit
 from vastpca.planning.plan import SURVEY, Method, Plan
 from vastpca.solvers.goal import GUARD, Goal
@@ -21,6 +22,8 @@ from vastpca.streaming.runtime import Resources
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 # How long Krylov takes depends on the spectrum, so it must promise this much of a gain.
 _KRYLOV_RISK = 1.3
+# Among plans this close in time, the one that reads least wins: the disk may be slow.
+_CLOSE = 1.1
 # Below this much arithmetic, float32 would save only a few milliseconds.
 _CHEAP_FLOPS = 2e9
 _FLOAT32_TOL = 1e-6
@@ -53,9 +56,13 @@ def plan_fit(source: Source, demand: Demand, resources: Resources) -> Plan:
     """The quickest plan that fits. A Krylov plan knows when `gram` would be quicker after all."""
     plans = _plans(_methods(source, demand), demand.may_stage, resources)
     best = min(plans, key=lambda plan: plan.seconds * (_KRYLOV_RISK if plan.method.krylov else 1))
+    close = [plan for plan in plans if plan.solver == best.solver]
+    close = [plan for plan in close if plan.seconds <= _CLOSE * best.seconds]
+    best = min(close, key=lambda plan: (math.ceil(plan.layout.reads(plan.passes)), plan.seconds))
     exact = [plan.seconds for plan in plans if plan.solver == "gram"]
     if best.method.krylov and exact:
-        krylov = best.method.krylov._replace(rival_steps=best.passes * min(exact) / best.seconds)
+        a_step = seconds(best.method, best.layout, best.workers, more_passes=1) - best.seconds
+        krylov = best.method.krylov._replace(rival_steps=min(exact) / a_step)
         return replace(best, method=replace(best.method, krylov=krylov))
     return best
 

@@ -5,17 +5,16 @@ is below about 1e-4 of the first in float32, or 1e-13 in float64.
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from vastpca.solvers.goal import GUARD, Estimate, Goal
 from vastpca.solvers.subspace import Subspace
+from vastpca.sources.pieces import cut
 from vastpca.streaming.matrix import StreamedMatrix
 
 # Up to this size, all of LAPACK's eigenpairs cost less than setting up anything cleverer.
 _SMALL = 400
-_MOST_STEPS = 16
 
 
 def gram(matrix: StreamedMatrix, goal: Goal) -> Iterator[Estimate]:
@@ -41,15 +40,22 @@ def _by_lapack(scatter: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]
 
 
 def _by_steps(scatter: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """Many times quicker than LAPACK where the spectrum decays; None where it does not."""
-    from scipy.linalg.blas import dsymm
-
+    """Many times quicker than LAPACK where the spectrum decays; None if it takes too long."""
     rng = np.random.default_rng(seed)
     start = rng.standard_normal((len(scatter), count))
-    space = Subspace(partial(dsymm, 1.0, scatter.T), start, 5 * count, rng)
-    for _ in range(_MOST_STEPS):
+    space = Subspace(_mirrored(scatter).dot, start, 6 * count, rng)
+    for _ in range(len(scatter) // count):  # By then LAPACK would have finished.
         space.step(count, scatter.diagonal())
         # About what the float32 products that made the matrix leave anyway.
         if space.residuals(count - GUARD).max() < 4e-6:
             return space.values[:count], space.vectors(count)
     return None
+
+
+def _mirrored(lower: np.ndarray) -> np.ndarray:
+    """Made whole for NumPy. SciPy could use the triangle, but its threads would fight NumPy's."""
+    whole = np.require(lower, requirements="W")
+    for part in cut(slice(0, len(whole)), 128):
+        whole[: part.start, part] = whole[part, : part.start].T
+        whole[part, part] = np.tril(whole[part, part]) + np.tril(whole[part, part], -1).T
+    return whole

@@ -49,6 +49,7 @@ def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[E
     space = Subspace(matrix.times_scatter, start, krylov.capacity, rng)
     del start
     before, guessed, k = np.empty(0), False, 0
+    worst: list[float] = []
     for step in range(_MOST_STEPS):
         if step:
             space.step(k + GUARD, matrix.diagonal)
@@ -68,9 +69,10 @@ def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[E
             if done:
                 return
         # While the basis is still taking in the wanted vectors, the rate says little.
-        telling = len(before) == k and (len(values) >= 3 * k or values[k - 1] > values[0] / 2)
-        if telling and _steps_left(before, residuals, goal) > krylov.rival_steps:
-            break
+        if residuals.max() < 1 and (len(values) >= 3 * k or values[k - 1] > values[0] / 2):
+            worst.append(residuals.max())
+            if _steps_left(worst, goal) > krylov.rival_steps:
+                break
         before = residuals
     raise StepLimitError
 
@@ -95,12 +97,12 @@ def _next_residuals(before: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     return residuals * np.minimum(2 * residuals / np.maximum(before, 1e-300), 1)
 
 
-def _steps_left(before: np.ndarray, residuals: np.ndarray, goal: Goal) -> float:
-    """At the last step's rate, which later steps beat. 0 if they are not falling yet."""
-    worst, worst_before = residuals.max(), before.max()
-    if not goal.residual_limit < worst < worst_before < 1:
+def _steps_left(worst: list[float], goal: Goal) -> float:
+    """At the mean rate at which the worst residual has fallen. 0 if it is not falling yet."""
+    first, last = worst[0], worst[-1]
+    if not goal.residual_limit < last < first:
         return 0
-    return math.log(goal.residual_limit / worst) / math.log(worst / worst_before)
+    return (len(worst) - 1) * math.log(goal.residual_limit / last) / math.log(last / first)
 
 
 def _start_from_sample(

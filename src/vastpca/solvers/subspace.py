@@ -32,6 +32,7 @@ class Subspace:
         self._basis, self._remainders = np.empty((2, capacity, self._size), start.dtype)
         self._projected = np.zeros((capacity, capacity))
         self._used, self._unit = 0, 0.0
+        self._norms = np.empty(0)  # of the leading residuals, as far as they were asked for
         self._add(start)
 
     @property

@@ -35,6 +35,10 @@ class Layout:
         spans = cut(slice(0, self.long), self.block_rows * self.span_blocks)
         return spans[self.every // 2 :: self.every]
 
+    def reads(self, passes: float) -> float:
+        """How many times the source is read in so many passes."""
+        return 1 + (passes - 1) * (1 - self.kept_blocks / self.n_blocks)
+
     def sampled(self, every: int) -> "Layout":
         """Short spans all along the axis, because samples often come sorted by group."""
         sample = replace(self, span_blocks=max(self.span_blocks // every, 1), every=every)

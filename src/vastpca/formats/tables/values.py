@@ -9,30 +9,16 @@ import numpy as np
 
 from vastpca.errors import OutputError
 from vastpca.formats.request import Request
-from vastpca.kernels.buffers import Buffers
 from vastpca.sources import locations
 from vastpca.sources.arrays import ArraySource
-from vastpca.sources.base import Source, Values
+from vastpca.sources.base import Source
+from vastpca.sources.copied import CopiedSource
 from vastpca.sources.raw import RawSource
 
 
-class ParsedSource(Source):
-    """A copy of a text file's values, which has the fingerprint of that file."""
-
-    def __init__(self, copy: Source, origin: dict[str, Any]) -> None:
-        self.copy, self.origin = copy, origin
-        self.shape, self.dtype, self.chunks = copy.shape, copy.dtype, copy.chunks
-        self.in_memory, self.density = copy.in_memory, copy.density
-
-    def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:
-        return self.copy.read(rows, columns, buffers)
-
-    def overhead(self, height: int, width: int) -> int:
-        return self.copy.overhead(height, width)
-
-    def fingerprints(self) -> dict[str, Any]:
-        """As the file was when parsed: the copy stays that version, and workers need only it."""
-        return self.copy.fingerprints() | self.origin
+def parsed(values: Source, origin: dict[str, Any]) -> Source:
+    """With the file's fingerprint as it was when parsed, since workers need only the values."""
+    return CopiedSource(values, origin.copy)
 
 
 def gathered(
@@ -44,8 +30,8 @@ def gathered(
         held.append(block)
         size += block.nbytes
         if size > request.memory // 8:
-            return ParsedSource(_spilled(chain(held, blocks), width, request.scratch()), origin)
-    return ParsedSource(ArraySource(np.concatenate(held)), origin)
+            return parsed(_spilled(chain(held, blocks), width, request.scratch()), origin)
+    return parsed(ArraySource(np.concatenate(held)), origin)
 
 
 def _spilled(blocks: Iterator[np.ndarray], width: int, path: str) -> Source:
