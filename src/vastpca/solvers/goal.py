@@ -58,13 +58,12 @@ class Goal:
     def unmet(self, residuals: np.ndarray, values: np.ndarray, beyond: float) -> np.ndarray:
         """Which relative residuals are too large, in themselves or for their eigenvalue.
 
-        An eigenvalue is off by at most its residual r, and by about r^2 / gap where a gap
+        An eigenvalue lies within the residual r, and within about r^2 / gap where a gap
         separates it from what was left out (Parlett, The Symmetric Eigenvalue Problem).
         """
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            # The values that bound a gap are themselves known only to a few residuals.
-            gaps = np.maximum(1 - beyond / values - 4 * residuals, 0)
-            errors = np.fmin(residuals, residuals**2 / gaps)
+            blur = 4 * residuals  # In a cluster, the nearest eigenvalue may not be the right one.
+            errors = np.fmin(blur, residuals**2 / np.maximum(1 - beyond / values - blur, 0))
         return ~((residuals <= self.residual_limit) & (errors <= self.tol))
 
     def _share(self, total: float) -> float:
