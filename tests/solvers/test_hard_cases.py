@@ -48,6 +48,16 @@ def test_scores_are_the_data_times_the_loadings_at_a_loose_tolerance(shape):
     np.testing.assert_allclose(result.scores, preprocessed(x) @ result.loadings, atol=1e-5)
 
 
+@pytest.mark.parametrize("wide", [False, True])
+def test_an_indicator_matrix_whose_roundings_add_up(wide):
+    shares = np.arange(1, 1001) ** -1.5
+    x = np.eye(1000, dtype="f4")[
+        np.random.default_rng(0).choice(1000, 1500, p=shares / shares.sum())
+    ]
+    x = x.T if wide else x
+    assert_is_pca_of(vastpca.fit(x, 4, tol=2e-6), preprocessed(x), tol=2e-6)
+
+
 def test_a_tight_tolerance():
     x = expression(400, 300, dtype="f8")
     assert_is_pca_of(vastpca.fit(x, 20, solver="randomized", tol=1e-11), preprocessed(x), 1e-11)

@@ -56,6 +56,11 @@ def measure(
         residual = np.maximum(forward, np.linalg.norm(backward, axis=0))
         unmet[:rank] = goal.unmet(residual, s**2, estimate.beyond / unit**2)
         unmet[:rank] |= _lost_to_guards(s**2, backward, estimate, unit**2) > goal.tol / 2
+        if dtype == np.float32:
+            # Sums of many equal terms, as in indicator matrices, round the same way each time.
+            # The two products then disagree on the eigenvalue, by a third of its error or more.
+            drift = (v * back).sum(axis=0) / (r**2).sum(axis=0) - 1
+            unmet |= np.abs(drift) > goal.tol / 5
         # Stored scores are not quite Q, so a user would measure this instead. It grows with the
         # square of the range of the spectrum, until not even float64 scores can show a residual.
         stored = back / s**2 - v if samples_long else r @ (v.T @ backward) / s
