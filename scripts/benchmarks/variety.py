@@ -59,16 +59,11 @@ def timed(path: Path, cold: bool, repeats: int, options: dict[str, Any]) -> dict
     return runs
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
-
-
 def main(arguments: argparse.Namespace) -> None:
     base = np.vstack(list(Workload("", *SHAPE).rows(arguments.seed + 1)))
     path = arguments.folder / "variety.zarr"
     header("Case", "auto", "gram", "randomized", "auto over the best", "Peak GB of auto")
-    for name in arguments.cases:
-        change, storage, options = CASES[name]
+    for name, (change, storage, options) in CASES.items():
         matrix = change(base) if change else base
         zarr.create_array(path, data=matrix, overwrite=True, **{"chunks": CHUNKS} | storage)
         del matrix

@@ -56,8 +56,8 @@ def plan_fit(source: Source, demand: Demand, resources: Resources) -> Plan:
     """The quickest plan that fits. A Krylov plan knows when `gram` would be quicker after all."""
     plans = _plans(_methods(source, demand), demand.may_stage, resources)
     best = min(plans, key=lambda plan: plan.seconds * (_KRYLOV_RISK if plan.method.krylov else 1))
-    close = [plan for plan in plans if plan.solver == best.solver]
-    close = [plan for plan in close if plan.seconds <= _CLOSE * best.seconds]
+    limit = _CLOSE * best.seconds
+    close = [plan for plan in plans if plan.solver == best.solver and plan.seconds <= limit]
     best = min(close, key=lambda plan: (math.ceil(plan.layout.reads(plan.passes)), plan.seconds))
     exact = [plan.seconds for plan in plans if plan.solver == "gram"]
     if best.method.krylov and exact:

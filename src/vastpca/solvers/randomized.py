@@ -64,10 +64,11 @@ def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[E
         expected = residuals if guessed else _next_residuals(before, residuals)
         if not goal.unmet(expected, wanted, beyond).any():
             _check_multiplicity(wanted, krylov.width)
-            guessed, vectors = True, space.vectors if done else space.refined_vectors
+            vectors = space.vectors if done else space.refined_vectors
             yield goal.estimate(values, vectors(k + GUARD), total, beyond)
             if done:
                 return
+            guessed = True
         # While the basis is still taking in the wanted vectors, the rate says little.
         if residuals.max() < 1 and (len(values) >= 3 * k or values[k - 1] > values[0] / 2):
             worst.append(residuals.max())
