@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from vastpca.formats.registry import open_stored
-from vastpca.formats.request import Request
+from vastpca.formats.stored import Request
 from vastpca.kernels.buffers import Buffers
 
 DTYPES = ["<f4", ">f4", "<f8", ">f8", "<f2", "u1", ">i2", "<u4", "<i8", "?"]

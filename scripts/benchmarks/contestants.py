@@ -54,7 +54,7 @@ def vastpca(
             found = {"end": time.perf_counter(), "passes": result.passes, "solver": result.solver}
             if plan:
                 found |= {"planned_passes": plan.passes, "planned_peak": plan.memory}
-                found["reads"] = plan.layout.reads(result.passes)
+                found["reads"] = plan.partitioning.reads(result.passes)
                 found["width"] = plan.method.krylov.width if plan.method.krylov else 0
             if workers:
                 found["peak"] = max(options["client"].run(peak_memory).values())
@@ -98,7 +98,7 @@ def sklearn(path: Path, **settings: Any) -> Run:
 def scranpy(path: Path) -> Run:
     import scranpy
 
-    from vastpca.streaming.machine import cores
+    from vastpca.runtime.machine import cores
 
     read = _reader(path, lazy=False)
 

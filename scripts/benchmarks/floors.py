@@ -15,15 +15,15 @@ from vastpca.planning.plan import Plan
 
 
 def read_once(plan: Plan) -> None:
-    layout = plan.layout
+    partitioning = plan.partitioning
 
-    def read(span: slice) -> None:
+    def read(partition: slice) -> None:
         buffers = Buffers()
-        for rows in layout.blocks(span):
-            plan.method.source.read(*layout.rectangle(rows), buffers)
+        for rows in partitioning.blocks(partition):
+            plan.method.source.read(*partitioning.rectangle(rows), buffers)
 
-    with ThreadPoolExecutor(layout.threads) as pool:
-        list(pool.map(read, layout.spans))
+    with ThreadPoolExecutor(partitioning.threads) as pool:
+        list(pool.map(read, partitioning.partitions))
 
 
 def flops(plan: Plan, done: dict) -> float:

@@ -18,8 +18,8 @@ from vastpca.formats.objects import is_instance
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.deviations import Deviations
 from vastpca.options import SPECS, Options
-from vastpca.results.record import Record
 from vastpca.sources.pieces import cut
+from vastpca.store.record import Record
 from vastpca.workflows.fit import fit
 from vastpca.workflows.job import open_job
 from vastpca.workflows.matching import opened_features

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import vastpca
-from vastpca.analysis.retention import _marchenko_pastur_median
+from vastpca.analysis.variance import _marchenko_pastur_median
 from vastpca.errors import OptionError
 
 H = np.array([[3, 2, 1], [3, -2, -1], [-3, 2, -1], [-3, -2, 1]], dtype=float)

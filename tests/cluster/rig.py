@@ -122,7 +122,7 @@ class Watcher(SchedulerPlugin):
             done.append(worker)
             self.act(list(self.passes).index(key[0]) + 1, len(done), worker)
 
-    def act(self, of_pass, span, worker):
+    def act(self, of_pass, partition, worker):
         pass
 
 
@@ -132,8 +132,8 @@ class Signaller(Watcher):
     def __init__(self, pid, number, in_pass):
         self.pid, self.number, self.in_pass = pid, number, in_pass
 
-    def act(self, of_pass, span, worker):
-        if (of_pass, span) == (self.in_pass, 1):
+    def act(self, of_pass, partition, worker):
+        if (of_pass, partition) == (self.in_pass, 1):
             os.kill(self.pid, self.number)
 
 

@@ -16,7 +16,7 @@ from tests.cluster.rig import Cluster, Signaller, Watcher, assert_correct, comma
 from vastpca.cli.main import main
 from vastpca.errors import ClusterError, InputError, OptionError
 from vastpca.options import Options
-from vastpca.streaming.attach import open_runtime
+from vastpca.runtime.choice import open_runtime
 
 
 @pytest.mark.parametrize("way", ["scheduler", "scheduler_file", "client", "active"])
@@ -124,7 +124,7 @@ def test_a_worker_that_sees_other_files_is_named(cluster, tall, tmp_path):
             with pytest.raises(InputError, match=rf"On the worker {blind}, but not .*own\.npy"):
                 vastpca.fit(path, client=cluster.client)
             with pytest.raises(ClusterError, match=blind):
-                earlier.shelves([1])
+                earlier.caches([1])
             np.save(tmp_path / "own.npy", np.ones((4, 4)))
             with pytest.raises(InputError, match="another version") as caught:
                 vastpca.fit(path, client=cluster.client)

@@ -22,8 +22,8 @@ class Killer(Watcher):
         super().start(scheduler)
         self.scheduler = scheduler
 
-    def act(self, of_pass, span, worker):
-        if of_pass in self.in_passes and span == 3:
+    def act(self, of_pass, partition, worker):
+        if of_pass in self.in_passes and partition == 3:
             for address, state in self.scheduler.workers.items():
                 if self.everyone or address == worker:
                     os.kill(state.pid, signal.SIGKILL)
@@ -114,8 +114,8 @@ class Editor(Watcher):
     def __init__(self, path):
         self.path = path
 
-    def act(self, of_pass, span, worker):
-        if (of_pass, span) == (2, 1):
+    def act(self, of_pass, partition, worker):
+        if (of_pass, partition) == (2, 1):
             with Path(self.path).open("r+b") as file:
                 file.seek(-4, os.SEEK_END)
                 file.write(np.float32(11).tobytes())

@@ -10,8 +10,8 @@ import vastpca
 from tests.cluster.rig import ROOT, assert_correct, command_line, until
 from vastpca.cli.main import main
 from vastpca.errors import ClusterError, OptionError
-from vastpca.streaming.cluster import ClusterRuntime
-from vastpca.streaming.progress import Progress
+from vastpca.runtime.distributed.cluster import ClusterRuntime
+from vastpca.runtime.progress import Progress
 
 # Stand-ins for the queue's two commands. The job script that they run is the real one.
 SBATCH = """#!/bin/sh

@@ -11,19 +11,21 @@ from threadpoolctl import threadpool_info
 
 from tests.cluster.rig import until
 from vastpca.errors import BadValueError, ClusterError, InputError
+from vastpca.runtime.base import ThreadRuntime
+from vastpca.runtime.distributed.cluster import ClusterRuntime
+from vastpca.runtime.progress import Progress
 from vastpca.sources.locations import reading
-from vastpca.streaming.cluster import ClusterRuntime
-from vastpca.streaming.progress import Progress
-from vastpca.streaming.runtime import ThreadRuntime
 
 
 def on(cluster, **settings):
     return ClusterRuntime(cluster.client, Progress(quiet=True), **settings)
 
 
-def fold(runtime, task, count, merge=operator.add, threads=1, shelves=()):
-    spans = [slice(at, at + 1) for at in range(count)]
-    return runtime.fold("", task, spans, merge, bytes_per_row=1, threads=threads, shelves=shelves)
+def fold(runtime, task, count, merge=operator.add, threads=1, caches=()):
+    partitions = [slice(at, at + 1) for at in range(count)]
+    return runtime.fold(
+        "", task, partitions, merge, bytes_per_row=1, threads=threads, caches=caches
+    )
 
 
 @pytest.fixture(params=["threads", "cluster"])
@@ -35,9 +37,9 @@ def runtime(request):
 
 @pytest.mark.parametrize("count", [1, 2, 11])
 def test_the_merge_tree_does_not_depend_on_who_finishes_first(cluster, count):
-    def task(span, _):
-        time.sleep(0.01 * (span.start * 7 % 5))
-        return span.start
+    def task(partition, _):
+        time.sleep(0.01 * (partition.start * 7 % 5))
+        return partition.start
 
     def pair(a, b):
         return f"({a} {b})"
@@ -47,21 +49,19 @@ def test_the_merge_tree_does_not_depend_on_who_finishes_first(cluster, count):
 
 
 def test_spans_return_to_their_shelves(cluster):
-    def visit(span, shelf):
-        shelf.tiles[len(shelf.tiles)] = span
-        return [(os.getpid(), len(shelf.tiles))]
+    def visit(partition, cache):
+        cache.tiles[len(cache.tiles)] = partition
+        return [(os.getpid(), len(cache.tiles))]
 
     runtime = on(cluster)
-    shelves = runtime.shelves([10_000_000] * 6)
-    pids, visits = zip(
-        *[fold(runtime, visit, 6, shelves=shelves) for _ in range(3)][-1], strict=True
-    )
+    caches = runtime.caches([10_000_000] * 6)
+    pids, visits = zip(*[fold(runtime, visit, 6, caches=caches) for _ in range(3)][-1], strict=True)
     assert visits == (3,) * 6
     assert len(set(pids[:3])) == len(set(pids[3:])) == 1 < len(set(pids))
 
 
 def test_a_large_operand_is_sent_once_without_a_warning(cluster):
-    def task(operand, span, _):
+    def task(operand, partition, _):
         return {(os.getpid(), operand.ctypes.data)}
 
     with warnings.catch_warnings(action="error"):
@@ -70,18 +70,18 @@ def test_a_large_operand_is_sent_once_without_a_warning(cluster):
 
 
 def test_results_do_not_pile_up_behind_a_slow_span(cluster):
-    def task(span, _):
+    def task(partition, _):
         from distributed import get_worker
 
-        time.sleep(0.5 * (span.start == 0))
+        time.sleep(0.5 * (partition.start == 0))
         return len(get_worker().data)
 
     assert fold(on(cluster), task, 64, max) <= 16
 
 
 def test_an_error_in_a_task_arrives_as_itself(runtime):
-    def task(span, _):
-        if span.start == 2:
+    def task(partition, _):
+        if partition.start == 2:
             raise BadValueError(3, 4, "is infinite")
         return 0
 
@@ -97,8 +97,8 @@ def test_an_error_in_a_task_arrives_as_itself(runtime):
 def test_only_passing_read_errors_are_retried(runtime, tmp_path, code, failures, attempts):
     tally = tmp_path / "attempts"
 
-    def task(span, _):
-        if span.start == 1:
+    def task(partition, _):
+        if partition.start == 1:
             with reading("x.h5"), tally.open("a") as file:
                 if file.tell() + file.write(".") <= failures:
                     raise OSError(code, os.strerror(code))
@@ -121,13 +121,13 @@ def test_the_plan_stays_below_the_workers_own_limits(cluster):
 
 
 def test_a_worker_that_joins_during_a_pass_is_used_within_the_thread_caps(cluster, tmp_path):
-    def task(span, _):
+    def task(partition, _):
         if "LATE" not in os.environ:
             until((tmp_path / "helped").exists)
             return []
         start = time.time()
         time.sleep(0.1)
-        if span.start % 12 < 6:
+        if partition.start % 12 < 6:
             (tmp_path / "helped").touch()
         blas = max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
         return [(start, time.time(), blas)]
@@ -136,9 +136,9 @@ def test_a_worker_that_joins_during_a_pass_is_used_within_the_thread_caps(cluste
     runtime.resources()
     env = {"LATE": "1", "OPENBLAS_NUM_THREADS": "2"}
     with cluster.dask("worker", "--nthreads", 4, "--no-nanny", "--memory-limit", "2GB", env=env):
-        spans = fold(runtime, task, 24, threads=2)
-    assert max(sum(a <= start < b for a, b, _ in spans) for start, _, _ in spans) <= 2
-    assert {blas for _, _, blas in spans} == {1}
+        partitions = fold(runtime, task, 24, threads=2)
+    assert max(sum(a <= start < b for a, b, _ in partitions) for start, _, _ in partitions) <= 2
+    assert {blas for _, _, blas in partitions} == {1}
 
 
 def test_a_late_worker_with_too_little_memory_is_left_out(cluster):
@@ -151,7 +151,7 @@ def test_a_late_worker_with_too_little_memory_is_left_out(cluster):
 
 def test_a_task_that_kills_every_worker_brings_advice(cluster):
     with pytest.raises(ClusterError, match=r"4 workers died.*--memory"):
-        fold(on(cluster), lambda span, _: os._exit(1), 1)
+        fold(on(cluster), lambda partition, _: os._exit(1), 1)
 
 
 def test_a_pass_that_somebody_cancels_is_an_error(cluster):
@@ -160,7 +160,7 @@ def test_a_pass_that_somebody_cancels_is_an_error(cluster):
             keys = [task.key for task in client.wants_what]
             dask_scheduler.stimulus_cancel(keys, name, True, "test", "by an administrator")
 
-    def task(span, _):
+    def task(partition, _):
         from distributed import Client
 
         with Client(address, set_as_default=False) as other:

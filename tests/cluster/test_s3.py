@@ -7,11 +7,11 @@ import xarray
 
 import vastpca
 from tests.cluster.rig import ROOT, assert_correct
-from tests.results.records import begin, fill, publish, value_at
+from tests.store.records import begin, fill, publish, value_at
 from vastpca.cli.main import main
 from vastpca.errors import InputError, OutputError
-from vastpca.results import marks
-from vastpca.results.owners import this_process
+from vastpca.runtime.processes import this_process
+from vastpca.store import completion
 
 
 def keys(url):
@@ -54,7 +54,9 @@ def test_a_run_that_stopped_while_copying_is_refused_by_readers_and_resumed(buck
     owner, identity = this_process() | {"host": "another-machine"}, {"seed": 0}
     stopped = fill(begin(output, owner=owner, identity=identity), 1)
     stopped.save_checkpoint("first", [np.arange(3)])
-    (stopped.output / marks.ROOT).write_json(marks.unfinished_root(stopped.run, {"mean": 0}))
+    (stopped.output / completion.ROOT).write_json(
+        completion.unfinished_root(stopped.run, {"mean": 0})
+    )
     stopped.store.copy_files(["mean/zarr.json"], stopped.output)
     with pytest.raises(InputError, match="unfinished"):
         value_at(output)

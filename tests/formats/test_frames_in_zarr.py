@@ -4,7 +4,7 @@ import pytest
 import zarr
 
 from vastpca.errors import InputError
-from vastpca.formats.frames_in_zarr import read_frame, write_frame
+from vastpca.formats.containers.frames_in_zarr import read_frame, write_frame
 
 
 def stored(frame, path):

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import vastpca
+from vastpca.collection.sheets import read_ids
 from vastpca.errors import InputError
-from vastpca.formats.sheets import read_ids
 
 rng = np.random.default_rng(0)
 COUNTS = rng.poisson(200, (12, 30))

@@ -14,8 +14,8 @@ import pytest
 
 from tests.formats.text_files import labels_of, opened, request_in, values_of, written
 from vastpca.errors import BudgetError, InputError
-from vastpca.formats.tables.lines import LONGEST_LINE, MOST_COLUMNS
-from vastpca.formats.text import open_text
+from vastpca.formats.text.detect import open_text
+from vastpca.formats.text.lines import LONGEST_LINE, MOST_COLUMNS
 from vastpca.sources import locations
 
 TABLE = "gene\ta\tb\ng1\t1.5\t2\ng2\t3\t4.25\n"

@@ -2,8 +2,8 @@
 
 from itertools import count
 
-from vastpca.formats.request import Request
-from vastpca.formats.text import open_text
+from vastpca.formats.stored import Request
+from vastpca.formats.text.detect import open_text
 from vastpca.kernels.buffers import Buffers
 
 _numbers = count()

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 import vastpca
 from tests.lapack import assert_is_pca_of, expression, preprocessed
 from vastpca.kernels.buffers import Buffers
-from vastpca.kernels.compiled import CompiledBlock
 from vastpca.kernels.dense import DenseBlock
-from vastpca.kernels.qr import stacked_r
+from vastpca.kernels.jit.compiled import CompiledBlock
+from vastpca.kernels.linalg import stacked_r
 
 
 def block(rows, columns, dtype, order):
@@ -30,7 +30,7 @@ def assert_close(found, exact, dtype):
 def test_round_trips(rows, columns, width, order, kind):
     values, right = block(rows, columns, "f4", order), block(columns, width, "f4", "C")
     total, exact = np.ones((columns, width)), values.astype(float) @ right
-    assert_close(kind(values).round_trip(right, total, Buffers()), exact, "f4")
+    assert_close(kind(values).gram_product(right, total, Buffers()), exact, "f4")
     assert_close(total, 1 + values.T @ exact, "f4")
 
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import vastpca
-from vastpca.kernels.bands import BAND
-from vastpca.kernels.block import Standard
+from vastpca.kernels.block import Standardization
 from vastpca.kernels.buffers import Buffers
+from vastpca.kernels.jit.bands import BAND
 from vastpca.kernels.sparse import SparseTile, kept_bytes, working_bytes
 
 F32, F64 = np.dtype("f4"), np.dtype("f8")
@@ -36,7 +36,7 @@ def assert_block_is(block, dense, dtype, width):
     size = 1 + np.linalg.norm(dense)
     assert_close(np.vstack(list(block.strips(700))), dense, dtype, size)
     total = np.ones((short, width))
-    assert_close(block.round_trip(right, total, buffers), dense @ right, dtype, size)
+    assert_close(block.gram_product(right, total, buffers), dense @ right, dtype, size)
     assert_close(total - 1, dense.T @ (dense @ right), dtype, size**2)
     total = np.ones((short, short))
     block.gram(total, buffers)
@@ -81,7 +81,7 @@ def test_a_standardised_tile_is_its_dense_matrix(
         centred = x - x.mean(axis=0)
         assert_block_is(tile.centred(moments), centred if samples_long else centred.T, dtype, width)
     for _ in range(2):
-        block = tile.standardised(Standard(fill, mean, weight, sample_mean))
+        block = tile.standardized(Standardization(fill, mean, weight, sample_mean))
     assert_block_is(block, wanted if samples_long else wanted.T, dtype, width)
 
 
@@ -96,7 +96,7 @@ def test_a_mean_that_dwarfs_the_spread_costs_no_accuracy(samples_long):
     assert moments.squares[3] == pytest.approx(2999 * np.nanvar(x[:, 3] - 1e9), rel=1e-6)
     assert (moments.mean[4], moments.squares[4]) == (0.1, 0)
     assert not moments.varies[4:6].any()
-    (strip,) = tile.standardised(Standard(moments.mean, moments.mean)).strips(3000)
+    (strip,) = tile.standardized(Standardization(moments.mean, moments.mean)).strips(3000)
     strip = strip if samples_long else strip.T
     assert not strip[:, 4:6].any()
     assert_close(strip, np.nan_to_num(x - moments.mean), F32)
@@ -136,7 +136,9 @@ def test_the_planner_is_told_enough():
     def use(buffers):
         tile = SparseTile(x, F32, True, buffers)
         moments = tile.moments()
-        tile.standardised(Standard(moments.mean, moments.mean)).round_trip(right, total, Buffers())
+        tile.standardized(Standardization(moments.mean, moments.mean)).gram_product(
+            right, total, Buffers()
+        )
         return tile.copy()
 
     use(Buffers())

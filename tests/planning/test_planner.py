@@ -10,17 +10,16 @@ from hypothesis import strategies as st
 
 from vastpca.errors import BudgetError, OptionError
 from vastpca.options import Options
-from vastpca.planning.planner import Demand, plan_fit
+from vastpca.planning.planner import Problem, plan_fit
+from vastpca.runtime.base import Resources, _tree
 from vastpca.sources.base import Source
-from vastpca.streaming.passes import Pass
-from vastpca.streaming.profile import Recipe
+from vastpca.streaming.passes import GramProduct, Pass
+from vastpca.streaming.profile import Standardizer
 from vastpca.streaming.reader import Reader
-from vastpca.streaming.reductions import RoundTrip
-from vastpca.streaming.runtime import Resources, _tree
 
 GB = 10**9
 LAPTOP = Resources(workers=1, threads=4, memory=8 * GB, held=GB // 5)
-CLUSTER = Resources(workers=256, threads=4, memory=16 * GB, held=GB // 5, driver_room=8 * GB)
+CLUSTER = Resources(workers=256, threads=4, memory=16 * GB, held=GB // 5, driver_free=8 * GB)
 
 
 class Described(Source):
@@ -33,7 +32,7 @@ class Described(Source):
 
 def plan(source, resources=LAPTOP, **options):
     options = Options.of(output="pca.zarr", **options)
-    return plan_fit(source, Demand.of(source.shape, options), resources)
+    return plan_fit(source, Problem.of(source.shape, options), resources)
 
 
 @pytest.mark.parametrize(
@@ -46,8 +45,8 @@ def plan(source, resources=LAPTOP, **options):
 )
 def test_the_solver_follows_the_shape(shape, chunks, solver, samples_long):
     chosen = plan(Described(shape, chunks))
-    assert (chosen.solver, chosen.layout.samples_long) == (solver, samples_long)
-    assert chosen.layout.block_rows % chosen.method.chunk_rows == 0
+    assert (chosen.solver, chosen.partitioning.samples_long) == (solver, samples_long)
+    assert chosen.partitioning.block_rows % chosen.method.chunk_rows == 0
 
 
 @pytest.mark.parametrize(
@@ -61,13 +60,15 @@ def test_the_solver_follows_the_shape(shape, chunks, solver, samples_long):
 def test_a_huge_job_has_a_small_graph_and_a_small_driver(source):
     tracemalloc.start()
     chosen = plan(source, CLUSTER)
-    method, layout = chosen.method, chosen.layout
-    reduction = RoundTrip(np.zeros((layout.short, 64), "f4"))
-    task = Pass(Reader(source, layout, method.dtype, Recipe(source.shape[0])), reduction)
-    graph, *_ = _tree(task, layout.spans, np.add, ())
+    method, partitioning = chosen.method, chosen.partitioning
+    reduction = GramProduct(np.zeros((partitioning.short, 64), "f4"))
+    task = Pass(
+        Reader(source, partitioning, method.dtype, Standardizer(source.shape[0])), reduction
+    )
+    graph, *_ = _tree(task, partitioning.partitions, np.add, ())
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert 256 <= layout.n_spans <= 8 * 256 * 4
+    assert 256 <= partitioning.n_partitions <= 8 * 256 * 4
     assert len(pickle.dumps(graph)) < reduction.operand.nbytes + 5_000_000
     assert peak < 100_000_000
     assert chosen.memory <= CLUSTER.memory
@@ -100,9 +101,13 @@ def test_a_plan_covers_the_matrix_within_its_budget(n, p, chunks, memory, worker
     except BudgetError:
         assert memory < 2 * GB
         return
-    layout, rows = chosen.layout, chosen.layout.output_rows(200)
+    partitioning, rows = chosen.partitioning, chosen.partitioning.output_rows(200)
     assert chosen.memory <= memory
-    assert [span.start for span in layout.spans[1:]] == [span.stop for span in layout.spans[:-1]]
-    assert layout.spans[-1].stop == layout.long
-    assert all(span.start % rows == 0 for span in layout.spans)
-    assert sum(layout.shelf_sizes()) == layout.kept_blocks * layout.kept_block_bytes
+    assert [partition.start for partition in partitioning.partitions[1:]] == [
+        partition.stop for partition in partitioning.partitions[:-1]
+    ]
+    assert partitioning.partitions[-1].stop == partitioning.long
+    assert all(partition.start % rows == 0 for partition in partitioning.partitions)
+    assert (
+        sum(partitioning.cache_sizes()) == partitioning.kept_blocks * partitioning.kept_block_bytes
+    )

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vastpca.report.colors import UNKNOWN, Groups, is_quantity
+from vastpca.report.drawing.colors import UNKNOWN, Groups, is_quantity
 from vastpca.report.wording import percent, short
 
 

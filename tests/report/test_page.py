@@ -10,11 +10,10 @@ from plotly.offline import get_plotlyjs
 import vastpca
 from vastpca.analysis.associate import associate
 from vastpca.analysis.outliers import outliers
-from vastpca.report.explorer import MOST_POINTS, as_json, explorer_data
-from vastpca.report.findings import findings
-from vastpca.report.methods import steps
-from vastpca.report.notebook import table_html
-from vastpca.results.record import Record
+from vastpca.report.html.explorer import MOST_POINTS, as_json, explorer_data
+from vastpca.report.html.notebook import table_html
+from vastpca.report.html.prose import findings, steps
+from vastpca.store.record import Record
 
 OFFLINE = [
     "--disable-gpu",

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 import vastpca
 from vastpca.cli.figures import KINDS
 from vastpca.errors import InputError, OptionError
-from vastpca.report.canvas import save
-from vastpca.report.plotter import Plotter
+from vastpca.report.drawing.canvas import save
+from vastpca.report.figures.plotter import Plotter
 
 pytestmark = pytest.mark.filterwarnings("error")
 NOISE = np.random.default_rng(1).normal(size=(8, 4))

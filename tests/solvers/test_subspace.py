@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vastpca.solvers.subspace import Subspace
+from vastpca.solvers.davidson import Subspace
 
 
 def steps_to_converge(matrix, k, width, capacity, diagonal=None):

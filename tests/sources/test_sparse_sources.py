@@ -14,9 +14,9 @@ from vastpca.errors import InputError
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources import sparse as sparse_sources
 from vastpca.sources.arrays import ArraySource
+from vastpca.sources.dask_arrays import SparseDaskSource
 from vastpca.sources.hdf5 import hdf5_source
 from vastpca.sources.sparse import SparseArraySource, SparseSource, Vectors, save_sparse
-from vastpca.sources.sparse_dask import SparseDaskSource
 
 spans = st.lists(st.integers(0, 20), min_size=2, max_size=2).map(lambda ends: slice(*sorted(ends)))
 

@@ -7,12 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.sources.strict import LAYOUTS, StrictSource, dense
 from vastpca.kernels.buffers import Buffers
-from vastpca.sources import selected
 from vastpca.sources.arrays import ArraySource
-from vastpca.sources.averaged import Averaged
 from vastpca.sources.raw import RawSource
-from vastpca.sources.stacked import stack
-from vastpca.sources.views import select, transpose
+from vastpca.sources.views import selected
+from vastpca.sources.views.averaged import Averaged
+from vastpca.sources.views.selected import select, transpose
+from vastpca.sources.views.stacked import stack
 
 
 def random_source(rng, shape):

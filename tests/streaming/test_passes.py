@@ -12,14 +12,14 @@ import zarr
 
 import vastpca
 from tests.lapack import SOLVERS, expression, preprocessed
+from vastpca.runtime.base import ThreadRuntime
+from vastpca.runtime.progress import Progress
 from vastpca.sources.arrays import ArraySource
 from vastpca.streaming.checkpoints import Checkpoints
-from vastpca.streaming.layout import Layout
 from vastpca.streaming.matrix import StreamedMatrix
-from vastpca.streaming.profile import Recipe
-from vastpca.streaming.progress import Progress
+from vastpca.streaming.partitioning import Partitioning
+from vastpca.streaming.profile import Standardizer
 from vastpca.streaming.reader import Reader
-from vastpca.streaming.runtime import ThreadRuntime
 
 
 class Watched(ArraySource):
@@ -38,19 +38,23 @@ class Watched(ArraySource):
         return super().read(rows, columns, buffers)
 
 
-def streamed(source, layout, **recipe):
-    runtime = ThreadRuntime(Progress(quiet=True), None, layout.threads)
-    reader = Reader(source, layout, np.dtype("f4"), Recipe(source.shape[0], **recipe))
+def streamed(source, partitioning, **standardizer):
+    runtime = ThreadRuntime(Progress(quiet=True), None, partitioning.threads)
+    reader = Reader(
+        source, partitioning, np.dtype("f4"), Standardizer(source.shape[0], **standardizer)
+    )
     return StreamedMatrix(reader, runtime, Checkpoints(runtime))
 
 
-LAYOUT = Layout(samples_long=True, long=640, short=30, block_rows=10, span_blocks=8, threads=2)
+LAYOUT = Partitioning(
+    samples_long=True, long=640, short=30, block_rows=10, partition_blocks=8, threads=2
+)
 
 
 @pytest.fixture(autouse=True)
 def patient_shelves(monkeypatch):
     """So that a busy machine does not change what is kept."""
-    monkeypatch.setattr("vastpca.streaming.shelf._PATIENCE", np.inf)
+    monkeypatch.setattr("vastpca.runtime.block_cache._PATIENCE", np.inf)
 
 
 @pytest.mark.parametrize("kept", [0, 20, 64])
@@ -72,24 +76,24 @@ def test_blocks_are_read_again_where_keeping_them_is_slower(monkeypatch):
     def two_products():
         source = Watched(x)
         matrix = streamed(source, replace(LAYOUT, kept_blocks=64, kept_block_bytes=1))
-        return [matrix.times_scatter(operand) for _ in range(2)], source.reads
+        return [matrix.gram_product(operand) for _ in range(2)], source.reads
 
     quick = two_products()
-    monkeypatch.setattr("vastpca.streaming.shelf._PATIENCE", -np.inf)
+    monkeypatch.setattr("vastpca.runtime.block_cache._PATIENCE", -np.inf)
     slow = two_products()
     np.testing.assert_array_equal(slow[0], quick[0])
-    assert (quick[1], slow[1]) == (64, 128 - LAYOUT.n_spans)
+    assert (quick[1], slow[1]) == (64, 128 - LAYOUT.n_partitions)
 
 
 def test_bits_depend_neither_on_threads_nor_on_timing_nor_on_lost_blocks():
     x, operand, products = expression(640, 30), expression(30, 4), []
     for threads, lose in itertools.product([1, 2, 3], [False, True]):
-        layout = replace(LAYOUT, threads=threads, kept_blocks=64, kept_block_bytes=1)
-        matrix = streamed(Watched(x), layout)
-        first = matrix.times_scatter(operand)
+        partitioning = replace(LAYOUT, threads=threads, kept_blocks=64, kept_block_bytes=1)
+        matrix = streamed(Watched(x), partitioning)
+        first = matrix.gram_product(operand)
         if lose:
-            matrix._shelves[3].tiles.clear()
-        products.append(np.hstack([first, matrix.times_scatter(operand)]))
+            matrix._caches[3].tiles.clear()
+        products.append(np.hstack([first, matrix.gram_product(operand)]))
     assert all(np.array_equal(products[0], other) for other in products[1:])
 
 

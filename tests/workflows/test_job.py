@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import vastpca
-from vastpca.results.owners import this_process
+from vastpca.runtime.processes import this_process
 from vastpca.workflows.job import Scratch
 
 KILLED_RUN = """

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from vastpca.analysis.lookup import label_index
-from vastpca.results.record import Record
+from vastpca.store.record import Record
 
 CATEGORY, NUMBER = "category", "number"
 
@@ -28,7 +28,7 @@ def sheet_of(record: Record, sheet: Any = None) -> pd.DataFrame:
     """
     if sheet is None:
         return record.sheet
-    from vastpca.formats.sheets import read_sheet
+    from vastpca.collection.sheets import read_sheet
 
     given, notes = read_sheet(sheet).joined(record.samples)
     stored = record.sheet.drop(columns=given.columns, errors="ignore")

@@ -12,7 +12,7 @@ from vastpca.analysis.annotations import CATEGORY, NUMBER, kinds_of, sheet_of
 from vastpca.analysis.statistics import false_discovery_rates, reciprocal
 from vastpca.analysis.variance import n_nonzero
 from vastpca.errors import listing
-from vastpca.results.record import Record
+from vastpca.store.record import Record
 
 
 class _Variable(NamedTuple):

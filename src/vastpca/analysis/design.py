@@ -8,7 +8,7 @@ import pandas as pd
 from vastpca.analysis.annotations import CATEGORY, NUMBER, kinds_of
 from vastpca.analysis.lookup import label_index
 from vastpca.errors import BudgetError, InputError, OptionError, listing
-from vastpca.streaming.progress import size_text
+from vastpca.runtime.progress import size_text
 
 _NEGLIGIBLE = 1e-8
 _COPIES = 6  # of a design, while it is factored and sent to the tasks

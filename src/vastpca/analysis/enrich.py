@@ -13,10 +13,10 @@ from vastpca.analysis.lookup import Components, component_indices, label_index
 from vastpca.analysis.patterns import is_transposed
 from vastpca.analysis.statistics import false_discovery_rates, reciprocal
 from vastpca.analysis.variance import n_nonzero
+from vastpca.collection.sheets import read_gmt
 from vastpca.errors import BudgetError, InputError, listing
-from vastpca.formats.gmt import read_gmt
-from vastpca.results.files import FilePath
-from vastpca.results.record import Record
+from vastpca.store.files import FilePath
+from vastpca.store.record import Record
 
 GeneSets = FilePath | Mapping[str, Iterable[object]]
 

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from vastpca.analysis import correlations, patterns
+from vastpca.analysis import contributions as correlations
+from vastpca.analysis import patterns
 from vastpca.analysis.variance import variance_table
 from vastpca.errors import OptionError
-from vastpca.results.files import FilePath, protect_inputs, writing
-from vastpca.results.record import DIMENSIONS, Record
+from vastpca.store.files import FilePath, protect_inputs, writing
+from vastpca.store.record import DIMENSIONS, Record
 
 if TYPE_CHECKING:
     from xarray import Dataset
@@ -56,7 +57,7 @@ def export(record: Record, path: FilePath, table: str = "scores", overwrite: boo
         with writing(path, overwrite) as temporary:
             to_anndata(record).write_h5ad(temporary)
     else:
-        from vastpca.results.tables import write_table
+        from vastpca.store.tables import write_table
 
         write_table(named_table(record, table), path, overwrite)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from vastpca.errors import OptionError, listing
-from vastpca.results.record import Record
+from vastpca.store.record import Record
 
 Component = int | str
 Components = Component | Iterable[Component] | None

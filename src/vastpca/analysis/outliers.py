@@ -9,7 +9,7 @@ from scipy.special import betainccinv, stdtrit
 from vastpca.analysis.statistics import check_share
 from vastpca.analysis.variance import eigenvalues, n_nonzero
 from vastpca.errors import OptionError
-from vastpca.results.record import Record
+from vastpca.store.record import Record
 
 ALPHA = 0.05
 _REASONS = [

@@ -1,11 +1,16 @@
-"""The components with their sizes taken out: whitened scores, eigengenes and eigenarrays."""
+"""The components with their sizes taken out: whitened scores, eigengenes and eigenarrays.
+
+Where along a cycle does each sample lie, and where does each gene peak?
+"""
 
 import numpy as np
 import pandas as pd
 
+from vastpca.analysis.lookup import Axis, Components, component_indices, is_samples
 from vastpca.analysis.statistics import reciprocal
 from vastpca.analysis.variance import eigenvalues
-from vastpca.results.record import Record
+from vastpca.errors import OptionError
+from vastpca.store.record import Record
 
 
 def whitened_scores(record: Record) -> pd.DataFrame:
@@ -31,3 +36,32 @@ def eigenarrays(record: Record) -> pd.DataFrame:
 def is_transposed(record: Record) -> bool:
     """Whether the fit took the genes as its samples."""
     return bool(record.attrs["options"]["transpose"])
+
+
+def phases(record: Record, axis: Axis = "samples", components: Components = (1, 2)) -> pd.DataFrame:
+    """Polar coordinates in the plane of two components, read as a cosine and a sine in time.
+
+    `phase` is in degrees from the first component towards the second; a gene peaks at the samples
+    that share its phase. `amplitude` is the height of a gene's wave in preprocessed units, and
+    about 1 for a sample on the cycle. `share` is the part of the sum of squares in the plane.
+    """
+    pair = component_indices(record, components)
+    sizes = record.vector("singular_values").to_numpy(np.float64)[pair]
+    if len(pair) != 2 or not sizes.all():
+        raise OptionError("Phases need two components that have variance. Change --components.")
+    if is_samples(axis):
+        plane = np.column_stack([record.column("scores", index) for index in pair]).astype(float)
+        squares = record.vector("squared_norm")
+    else:
+        plane = np.column_stack([record.column("loadings", index) for index in pair]) * sizes
+        squares = record.vector("feature_variance") * (record.n_samples - 1)
+    share = np.minimum(np.sum(plane**2, axis=1) * reciprocal(squares), 1)
+
+    n_times = record.n_features if is_transposed(record) else record.n_samples
+    wave_length = np.sqrt(n_times / 2)  # the norm of a cosine of height 1
+    is_time = is_samples(axis) != is_transposed(record)
+    x, y = (plane * wave_length / sizes if is_time else plane / wave_length).T
+    return pd.DataFrame(
+        {"phase": np.degrees(np.arctan2(y, x)) % 360, "amplitude": np.hypot(x, y), "share": share},
+        index=squares.index,
+    )

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from vastpca.errors import InputError, listing
-from vastpca.results.record import Record
+from vastpca.store.record import Record
 
 if TYPE_CHECKING:
     from anndata import AnnData

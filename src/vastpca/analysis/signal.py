@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from vastpca.analysis.statistics import reciprocal
-from vastpca.results.record import Record
+from vastpca.store.record import Record
 
 
 def signal_carried(

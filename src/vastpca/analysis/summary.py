@@ -3,8 +3,8 @@
 from typing import Any
 
 from vastpca.analysis.variance import variance_table
-from vastpca.formats.model import Part
-from vastpca.results.record import Record
+from vastpca.collection.dataset import Part
+from vastpca.store.record import Record
 
 _INPUTS_SHOWN = 5
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from vastpca.analysis import design, retention, signal, top
+from vastpca.analysis import contributions, design, signal, variance
 from vastpca.analysis.annotations import kinds_of, sheet_of
 from vastpca.analysis.design import Names
 from vastpca.analysis.lookup import (
@@ -25,13 +25,13 @@ from vastpca.analysis.lookup import (
 )
 from vastpca.errors import OptionError, listing
 from vastpca.options import APPLY_OPTIONS, PATH_OPTIONS, PROJECT_OPTIONS, Options, flag
-from vastpca.results.files import FilePath, check_free, is_table, protect_inputs
-from vastpca.results.record import Record
+from vastpca.store.files import FilePath, check_free, is_table, protect_inputs
+from vastpca.store.record import Record
 
 if TYPE_CHECKING:
     import dask.array
 
-    from vastpca.formats.model import Dataset
+    from vastpca.collection.dataset import Dataset
     from vastpca.workflows.convert import Conversion
     from vastpca.workflows.job import Job
 
@@ -168,7 +168,7 @@ class Applying:
             raise OptionError(f"--permutations is {permutations!r}, but must be at least 1.")
         with self._reopened(data, options) as (job, dataset):
             shuffled = shuffled_eigenvalues(job, self.record, dataset, permutations)
-        return retention.against_shuffled(self.record, shuffled)
+        return variance.against_shuffled(self.record, shuffled)
 
     def explain(
         self, sample: object, component: Component = 1, *, data: Any = None, **options: Any
@@ -180,7 +180,7 @@ class Applying:
         position = sample_index(self.record, sample)
         with self._reopened(data, {"quiet": True} | options, np.array([position])) as opened:
             row = preprocessed_row(opened[0], self.record, opened[1], position)
-        return top.score_breakdown(self.record, row, component)
+        return contributions.score_breakdown(self.record, row, component)
 
     @contextmanager
     def _reopened(
@@ -219,7 +219,7 @@ class Applying:
         if output is None or not is_table(output):
             options["output"] = output
             return lambda outcome: outcome
-        from vastpca.results.tables import write_table
+        from vastpca.store.tables import write_table
 
         overwrite = options.get("overwrite", False)
         check_free(output, overwrite)

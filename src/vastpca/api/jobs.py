@@ -45,7 +45,7 @@ class Inspection(inspecting.Inspection):
     __repr__ = inspecting.Inspection.__str__
 
     def _repr_html_(self) -> str:
-        from vastpca.report.notebook import table_html
+        from vastpca.report.html.notebook import table_html
 
         return table_html(self.rows())
 

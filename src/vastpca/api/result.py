@@ -10,32 +10,27 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from vastpca.analysis import (
-    correlations,
-    export,
-    patterns,
-    phases,
-    retention,
-    summary,
-    top,
-    variance,
-)
+from vastpca.analysis import contributions as correlations
+from vastpca.analysis import contributions as top
+from vastpca.analysis import export, patterns, summary, variance
+from vastpca.analysis import patterns as phases
+from vastpca.analysis import variance as retention
 from vastpca.analysis.lookup import Axis, Component, Components
 from vastpca.api.applying import Applying
-from vastpca.results.files import FilePath
-from vastpca.results.record import Record
+from vastpca.store.files import FilePath
+from vastpca.store.record import Record
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from xarray import Dataset
 
     from vastpca.analysis.enrich import GeneSets
-    from vastpca.report.plotter import Plotter
+    from vastpca.report.figures.plotter import Plotter
 
 
 def open_result(location: FilePath) -> "Result":
     """Open a result store. It needs neither the data nor a cluster."""
-    from vastpca.results.store import open_record
+    from vastpca.store.result import open_record
 
     return Result(open_record(os.fspath(location)))
 
@@ -245,7 +240,7 @@ class Result(Applying):
     @cached_property
     def plot(self) -> "Plotter":
         """Figures, such as `result.plot.scores()`."""
-        from vastpca.report.plotter import Plotter
+        from vastpca.report.figures.plotter import Plotter
 
         return Plotter(self.record)
 
@@ -258,7 +253,7 @@ class Result(Applying):
         overwrite: bool = False,
     ) -> None:
         """Write a self-contained HTML report."""
-        from vastpca.report.page import write_report
+        from vastpca.report.html.page import write_report
 
         write_report(self.record, path, sheet=sheet, categorical=categorical, overwrite=overwrite)
 
@@ -273,6 +268,6 @@ class Result(Applying):
         return f"<vastpca.Result: {summary.headline(self.record)}>"
 
     def _repr_html_(self) -> str:
-        from vastpca.report.notebook import result_html
+        from vastpca.report.html.notebook import result_html
 
         return result_html(self.record)

@@ -71,9 +71,9 @@ def _command(commands: Any, name: str, about: str, output: str, output_help: str
 def _plot(given: Namespace) -> None:
     from matplotlib.figure import Figure
 
-    from vastpca.report.canvas import save
-    from vastpca.report.plotter import Plotter
-    from vastpca.results.files import protect_inputs, writing
+    from vastpca.report.drawing.canvas import save
+    from vastpca.report.figures.plotter import Plotter
+    from vastpca.store.files import protect_inputs, writing
 
     format = Path(given.output).suffix.lower().removeprefix(".")
     if format not in _FORMATS:
@@ -102,8 +102,8 @@ def _plot(given: Namespace) -> None:
 
 
 def _report(given: Namespace) -> None:
-    from vastpca.report.page import write_report
-    from vastpca.results.files import protect_inputs
+    from vastpca.report.html.page import write_report
+    from vastpca.store.files import protect_inputs
 
     record = _annotated_record(given)
     protect_inputs(given.output, record, given.sheet)
@@ -111,7 +111,7 @@ def _report(given: Namespace) -> None:
 
 
 def _annotated_record(given: Namespace) -> Any:
-    from vastpca.report.choices import annotated
+    from vastpca.report.figures.choices import annotated
 
     record = annotated(vastpca.open_result(given.result).record, given.sheet)
     for note in record.sheet.attrs.get("notes", ()):

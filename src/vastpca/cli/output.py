@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-    from vastpca.results.record import Record
+    from vastpca.store.record import Record
 
 _ROWS, _COLUMNS, _CELL_WIDTH = 30, 10, 120
 
@@ -24,8 +24,8 @@ def add_output(parser: argparse.ArgumentParser) -> None:
 
 def deliver(table: "pd.DataFrame", arguments: argparse.Namespace, record: "Record") -> None:
     """Print the start of a table about this record, or write all of it."""
-    from vastpca.results.files import protect_inputs
-    from vastpca.results.tables import write_delimited, write_table
+    from vastpca.store.files import protect_inputs
+    from vastpca.store.tables import write_delimited, write_table
 
     for note in table.attrs.get("notes", ()):
         print(note, file=sys.stderr)

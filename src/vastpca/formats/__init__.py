@@ -1,1 +1,1 @@
-"""Files and objects in; labelled, oriented sources out."""
+"""Files and objects in; a labelled matrix, as it is stored, out."""

@@ -9,13 +9,12 @@ from anndata import abc
 from anndata.experimental import read_elem_lazy
 
 from vastpca.errors import InputError
-from vastpca.formats.anndata import EVIDENCE, choose_matrix, matrix_source, table_axis
-from vastpca.formats.model import Stored
+from vastpca.formats.containers.anndata import EVIDENCE, choose_matrix, matrix_source, table_axis
 from vastpca.formats.objects import is_instance, open_object
-from vastpca.formats.request import Request
+from vastpca.formats.stored import Request, Stored
 from vastpca.sources import locations
 from vastpca.sources.base import Source
-from vastpca.sources.views import select
+from vastpca.sources.views.selected import select
 
 _NAME = "The AnnData"
 
@@ -51,7 +50,7 @@ def _source(matrix: Any, request: Request) -> Source:
     group: Any = matrix.group
     if not is_instance(group, "h5py", "Group"):
         return open_object(read_elem_lazy(group), request).source
-    from vastpca.formats.hdf5_nodes import Hdf5Node
+    from vastpca.formats.containers.hdf5_nodes import Hdf5Node
 
     if not group:
         raise InputError(f"{_NAME}'s file is closed. Keep it open, or pass its path.")

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 
 from vastpca.errors import InputError, listing
-from vastpca.formats.model import Axis, Stored
-from vastpca.formats.request import Request
-from vastpca.formats.tables.cells import (
+from vastpca.formats.stored import Axis, Request, Stored
+from vastpca.formats.text.cells import (
     MISSING,
     TEXT,
     distinct_names,

@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from vastpca.errors import InputError
-from vastpca.formats.matrices import check_matrix
-from vastpca.formats.model import Stored
+from vastpca.formats.stored import Stored, check_matrix
 from vastpca.sources import locations
 from vastpca.sources.raw import RawSource
-from vastpca.sources.views import transpose
+from vastpca.sources.views.selected import transpose
 
 
 def open_npy(location: str) -> Stored:

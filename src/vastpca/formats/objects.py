@@ -11,16 +11,14 @@ import numpy as np
 import pandas as pd
 
 from vastpca.errors import InputError
-from vastpca.formats.containers import text
-from vastpca.formats.matrices import check_matrix, orientation, role
-from vastpca.formats.model import Axis, Stored
-from vastpca.formats.request import Request
+from vastpca.formats.containers.nodes import text
+from vastpca.formats.stored import Axis, Request, Stored, check_matrix, orientation, role
 from vastpca.sources import locations
 from vastpca.sources.arrays import ArraySource
 from vastpca.sources.base import Source
-from vastpca.sources.packed import unpacked
 from vastpca.sources.raw import RawSource
-from vastpca.sources.views import transpose
+from vastpca.sources.views.packed import unpacked
+from vastpca.sources.views.selected import transpose
 
 COPY_BYTES = 1 << 25
 
@@ -84,7 +82,7 @@ def _dask_source(array: Any, name: str, request: Request) -> Source:
         array = array.copy().compute_chunk_sizes()
     check_matrix(name, array.shape, array.dtype)
     if hasattr(array._meta, "nnz"):
-        from vastpca.sources.sparse_dask import SparseDaskSource
+        from vastpca.sources.dask_arrays import SparseDaskSource
 
         return SparseDaskSource(array, request.memory // 4)
     return DaskSource(array, request.memory // 4)
@@ -129,7 +127,7 @@ def _xarray_axis(array: Any, dimension: Any) -> Axis:
 def _open_zarr(array: Any, request: Request) -> Stored:
     from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
-    from vastpca.formats.zarr_nodes import ZarrNode
+    from vastpca.formats.containers.zarr_nodes import ZarrNode
     from vastpca.sources.zarr import ZarrSource
 
     store, location, keep_store = array.store, "memory", True
@@ -148,7 +146,7 @@ def _open_zarr(array: Any, request: Request) -> Stored:
 
 
 def _open_h5py(dataset: Any, request: Request) -> Stored:
-    from vastpca.formats.hdf5_nodes import Hdf5Node
+    from vastpca.formats.containers.hdf5_nodes import Hdf5Node
     from vastpca.sources.hdf5 import hdf5_source
     from vastpca.sources.hdf5_files import check_readable
 

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from vastpca.errors import InputError
-from vastpca.formats import anndata, tenx
-from vastpca.formats.containers import Node, open_container
-from vastpca.formats.model import Stored
+from vastpca.formats.containers import anndata, tenx
+from vastpca.formats.containers.nodes import Node, open_container
 from vastpca.formats.objects import is_instance, open_object
-from vastpca.formats.request import Request
+from vastpca.formats.stored import Request, Stored
 from vastpca.sources import locations
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -44,7 +43,7 @@ def _open_location(location: str, request: Request) -> Stored:
     if kind == "Zarr" and (matrix := tenx.matrix_in(location)):
         kind, location = "text", matrix
     if kind == "text":
-        from vastpca.formats.text import open_text
+        from vastpca.formats.text.detect import open_text
 
         return open_text(location, request)
     if kind == "npy":
@@ -56,10 +55,10 @@ def _open_location(location: str, request: Request) -> Stored:
 
 
 def _open_root(root: Node, request: Request) -> Stored:
-    from vastpca.formats.layouts import open_layout
+    from vastpca.formats.containers.dense import open_layout
 
     if "vastpca" in root.attrs and "X" in root:
-        from vastpca.formats.converted import open_converted
+        from vastpca.formats.containers.converted import open_converted
 
         return open_converted(root, request)
     if anndata.is_anndata(root):

@@ -12,7 +12,7 @@ from vastpca.kernels.moments import Moments
 LANES = 32
 
 
-class Standard(NamedTuple):
+class Standardization(NamedTuple):
     """Turns a value x into `(x - sample_mean - mean) * weight`. A missing x is `fill` first.
 
     All are float64 vectors over the tile's features, but `sample_mean` over its samples.
@@ -27,7 +27,7 @@ class Standard(NamedTuple):
 class Block(Protocol):
     """Preprocessed rows of the long x short matrix. Operands come in the block's dtype."""
 
-    def round_trip(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
+    def gram_product(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
         """Return `block @ right`, and add `block.T @ block @ right` to the float64 total."""
 
     def gram(self, total: np.ndarray, buffers: Buffers) -> None:
@@ -43,7 +43,7 @@ class Block(Protocol):
 class Tile(Protocol):
     """Values as read, samples x features, held in the working dtype without losing their spread.
 
-    It lives in the buffers that it was made in. It ends either `centred` or `standardised`, and
+    It lives in the buffers that it was made in. It ends either `centred` or `standardized`, and
     the second may be repeated, always with the same argument.
     """
 
@@ -56,5 +56,5 @@ class Tile(Protocol):
     def centred(self, moments: Moments) -> Block:
         """The tile less its own feature means. Only for a tile with no missing value."""
 
-    def standardised(self, standard: Standard) -> Block:
+    def standardized(self, standardization: Standardization) -> Block:
         """The preprocessed tile."""

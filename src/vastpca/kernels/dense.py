@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vastpca.kernels import lapack
-from vastpca.kernels.block import Standard
+from vastpca.kernels import linalg
+from vastpca.kernels.block import Standardization
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.moments import Moments
 
@@ -20,20 +20,20 @@ class DenseBlock:
     def __init__(self, values: np.ndarray) -> None:
         self.values = values
 
-    def round_trip(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
+    def gram_product(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
         left = self.values @ right
         total += np.matmul(self.values.T, left, out=buffers.array(total.shape, left.dtype))
         return left
 
     def gram(self, total: np.ndarray, buffers: Buffers) -> None:
         values = self.values
-        if total.size < lapack.SMALL:
+        if total.size < linalg.SMALL:
             total += values.T @ values
         elif values.dtype == total.dtype or len(values) < _RUN:
-            lapack.syrk(values.astype(total.dtype, copy=False), total, add=True)
+            linalg.syrk(values.astype(total.dtype, copy=False), total, add=True)
         else:
             part = buffers.array(total.shape, values.dtype)
-            lapack.syrk(values, part, add=False)
+            linalg.syrk(values, part, add=False)
             for top in range(0, len(total), _RUN):
                 lower = np.s_[top : top + _RUN, : top + _RUN]
                 total[lower] += np.tril(part[lower], top)
@@ -65,7 +65,7 @@ class DenseTile:
             self._values = np.subtract(values, origin, out=shifted, casting="same_kind")
         self._origin = origin.astype(np.float64)
         self._samples_long, self._block_type = samples_long, block
-        self._complete = self._standardised = False
+        self._complete = self._standardized = False
 
     def copy(self) -> "DenseTile":
         twin = copy.copy(self)
@@ -95,23 +95,23 @@ class DenseTile:
         self._move_origin(moments.mean)
         return self._block()
 
-    def standardised(self, standard: Standard) -> DenseBlock:
-        if self._standardised:
+    def standardized(self, standardization: Standardization) -> DenseBlock:
+        if self._standardized:
             return self._block()
         values = self._values
         if not self._complete and np.isnan(values.max()):
-            fill = (standard.fill - self._origin).astype(values.dtype)
+            fill = (standardization.fill - self._origin).astype(values.dtype)
             np.copyto(values, fill, where=np.isnan(values))
-        if standard.sample_mean is None:
-            self._move_origin(standard.mean)
+        if standardization.sample_mean is None:
+            self._move_origin(standardization.mean)
         else:
             # Both means may be large, so their common part cancels in float64.
-            common = standard.sample_mean.mean()
-            self._move_origin(standard.mean + common)
-            values -= (standard.sample_mean - common).astype(values.dtype)[:, None]
-        if standard.weight is not None:
-            values *= standard.weight.astype(values.dtype)
-        self._standardised = True
+            common = standardization.sample_mean.mean()
+            self._move_origin(standardization.mean + common)
+            values -= (standardization.sample_mean - common).astype(values.dtype)[:, None]
+        if standardization.weight is not None:
+            values *= standardization.weight.astype(values.dtype)
+        self._standardized = True
         return self._block()
 
     def _move_origin(self, origin: np.ndarray) -> None:

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from vastpca.kernels import panels
-from vastpca.kernels.bands import (
+from vastpca.kernels.block import Standardization
+from vastpca.kernels.buffers import Buffers
+from vastpca.kernels.jit import panels
+from vastpca.kernels.jit.bands import (
     BAND,
     Bands,
     add_rows,
     add_squares,
     arrange,
     deviations,
-    standardise,
+    standardize,
 )
-from vastpca.kernels.block import Standard
-from vastpca.kernels.buffers import Buffers
-from vastpca.kernels.lanes import LANES, lane_rows
+from vastpca.kernels.jit.lanes import LANES, lane_rows
 from vastpca.kernels.moments import Moments
 
 _BYTES_PER_LINE = 96  # for each row and column: corrections, origins, moments and the like
@@ -46,7 +46,7 @@ class SparseBlock:
         self.dtype, self.width = bands.values.dtype, len(bands.order)
         self._terms = (bands, left.astype(self.dtype), right.astype(self.dtype))
 
-    def round_trip(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
+    def gram_product(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
         bands, _, factor = self._terms
         # Always a read-only view, or the loops would be compiled twice.
         operand = np.broadcast_to(np.ascontiguousarray(right), right.shape)
@@ -109,14 +109,14 @@ class SparseTile:
         shift = self._origin - moments.mean
         return self._block(np.zeros(self._n_samples), shift, np.zeros_like(shift))
 
-    def standardised(self, standard: Standard) -> SparseBlock:
+    def standardized(self, standardization: Standardization) -> SparseBlock:
         if self._correction is None:
-            fill, mean, weight, sample_mean = standard
+            fill, mean, weight, sample_mean = standardization
             weight = np.ones(len(mean)) if weight is None else weight
             sample_mean = np.zeros(self._n_samples) if sample_mean is None else sample_mean
             origin, full = self._origin, self._full
             steps = (fill - origin, origin - mean, np.array(weight), full, np.array(sample_mean))
-            standardise(self._bands, self._samples_long, *steps)
+            standardize(self._bands, self._samples_long, *steps)
             implicit = np.where(full, 0, -weight)
             self._correction = sample_mean, mean * implicit, implicit
         return self._block(*self._correction)

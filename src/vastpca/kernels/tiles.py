@@ -20,7 +20,7 @@ def make_tile(
         return SparseTile(values, dtype, samples_long, buffers)
     if not compiled:
         return DenseTile(values, dtype, samples_long, buffers)
-    from vastpca.kernels.compiled import CompiledBlock
+    from vastpca.kernels.jit.compiled import CompiledBlock
 
     return DenseTile(values, dtype, samples_long, buffers, CompiledBlock)
 

@@ -3,8 +3,8 @@
 import math
 
 from vastpca.kernels.block import LANES
-from vastpca.planning.plan import SURVEY, Method
-from vastpca.streaming.layout import Layout
+from vastpca.planning.plan import STATISTICS, Method
+from vastpca.streaming.partitioning import Partitioning
 
 _FLOP = 1 / 200e9  # float32, in BLAS
 _ROUNDED = 0.55  # of that, in 16-bit integers
@@ -27,7 +27,7 @@ def expected_steps(method: Method, width: int, sampled: bool = False) -> int:
 
 
 def expected_passes(method: Method) -> float:
-    if method.solver == SURVEY:
+    if method.solver == STATISTICS:
         return 1
     if not (krylov := method.krylov):
         return 2
@@ -36,41 +36,53 @@ def expected_passes(method: Method) -> float:
     return 1 + steps * (1.5 if restarts_often else 1)
 
 
-def seconds(method: Method, layout: Layout, workers: int, more_passes: int = 0) -> float:
+def seconds(
+    method: Method, partitioning: Partitioning, workers: int, more_passes: int = 0
+) -> float:
     source, short = method.source, method.short
     cells, passes = method.long * short, expected_passes(method) + more_passes
-    lanes = min(workers * layout.threads, layout.n_spans)
+    lanes = min(workers * partitioning.threads, partitioning.n_partitions)
     flop = _FLOP * method.dtype.itemsize / 4
     effective = cells if source.density is None else cells * source.density * _SPARSE_PENALTY
 
     size = cells * source.bytes_per_cell
     a_read = size * (_BYTE_IN_MEMORY if source.in_memory else _BYTE_DECODED)
-    reads = layout.reads(passes)
+    reads = partitioning.reads(passes)
     if method.staged:
         shared = a_read + size * _BYTE_DECODED * (2 + reads)
     else:
-        shared = a_read * reads * math.ceil(method.chunk_rows / layout.block_rows)
-    shared += passes * layout.n_blocks * _BLOCK
-    block_bytes = size / method.long * layout.block_rows
-    shared += block_bytes * (reads * layout.n_spans * _BYTE_IN_MEMORY + lanes * _BYTE_FRESH)
+        shared = a_read * reads * math.ceil(method.chunk_rows / partitioning.block_rows)
+    shared += passes * partitioning.n_blocks * _BLOCK
+    block_bytes = size / method.long * partitioning.block_rows
+    shared += block_bytes * (
+        reads * partitioning.n_partitions * _BYTE_IN_MEMORY + lanes * _BYTE_FRESH
+    )
 
-    def round_trip(width: int) -> float:
-        adding = layout.n_blocks * short * width * 20 * _BYTE_IN_MEMORY
+    def gram_product(width: int) -> float:
+        adding = partitioning.n_blocks * short * width * 20 * _BYTE_IN_MEMORY
         padded = LANES * math.ceil(width / LANES) if method.compiled else width + _NARROWNESS
         return effective * 4 * padded * flop + adding
 
-    if method.solver != SURVEY:
-        shared += round_trip(method.components)
+    if method.solver != STATISTICS:
+        shared += gram_product(method.components)
     if method.solver == "gram":
-        adding = (layout.n_blocks + 3 * layout.n_spans) * short**2 * 10 * _BYTE_IN_MEMORY
+        adding = (
+            (partitioning.n_blocks + 3 * partitioning.n_partitions)
+            * short**2
+            * 10
+            * _BYTE_IN_MEMORY
+        )
         shared += effective * short * flop * (_ROUNDED if method.own_loops else 1) + adding
     elif method.solver == "tsqr":
-        shared += 4 * (cells + layout.n_blocks * short**2) * short * flop
+        shared += 4 * (cells + partitioning.n_blocks * short**2) * short * flop
     elif method.krylov:
-        shared += (passes - 1) * round_trip(method.krylov.width)
+        shared += (passes - 1) * gram_product(method.krylov.width)
     alone = _LOADING_NUMBA * method.compiled + (passes - 1) * between_passes(method)
     return (
-        alone + shared * busiest_lane(layout.n_blocks, layout.span_blocks, lanes) / layout.n_blocks
+        alone
+        + shared
+        * busiest_lane(partitioning.n_blocks, partitioning.partition_blocks, lanes)
+        / partitioning.n_blocks
     )
 
 
@@ -87,7 +99,7 @@ def between_passes(method: Method) -> float:
     return flops * _FLOP + 10 * _BLOCK
 
 
-def busiest_lane(n_blocks: int, span_blocks: int, lanes: int) -> int:
+def busiest_lane(n_blocks: int, partition_blocks: int, lanes: int) -> int:
     """The blocks that the last thread to finish has worked through."""
-    rounds, left = divmod(n_blocks, span_blocks * lanes)
-    return rounds * span_blocks + min(left, span_blocks)
+    rounds, left = divmod(n_blocks, partition_blocks * lanes)
+    return rounds * partition_blocks + min(left, partition_blocks)

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from vastpca.planning import cost
 from vastpca.planning.memory import Footprint, footprint, kept_block_bytes
-from vastpca.planning.plan import SURVEY, Method, Plan
+from vastpca.planning.plan import STATISTICS, Method, Plan
+from vastpca.runtime.base import Resources
 from vastpca.solvers.randomized import SAMPLE_EVERY
-from vastpca.streaming.layout import Layout
-from vastpca.streaming.runtime import Resources
+from vastpca.streaming.partitioning import Partitioning
 
 _BLOCK_BYTES = 32_000_000
 _LEAST_BLOCK_BYTES = 2_000_000
@@ -24,20 +24,20 @@ def cut_to_fit(method: Method, resources: Resources) -> Plan | int:
     """The quickest plan for a method or, if none fits, the least memory that one would need."""
     plans, least = [], math.inf
     for threads in _halvings(resources.threads, 1):
-        for layout in _layouts(method, threads, resources.workers):
-            need = footprint(method, layout)
+        for partitioning in _layouts(method, threads, resources.workers):
+            need = footprint(method, partitioning)
             least = min(least, peak := _peak(need, resources))
             if peak <= resources.memory and _driver_fits(need, resources):
-                plans.append(_plan(method, layout, peak, resources))
+                plans.append(_plan(method, partitioning, peak, resources))
                 break
-        if plans and plans[-1].layout.block_rows >= _preferred_rows(
+        if plans and plans[-1].partitioning.block_rows >= _preferred_rows(
             method, resources.workers * threads
         ):
             break
     return min(plans, key=lambda plan: plan.seconds) if plans else int(least)
 
 
-def _layouts(method: Method, threads: int, workers: int) -> Iterator[Layout]:
+def _layouts(method: Method, threads: int, workers: int) -> Iterator[Partitioning]:
     """From the quickest to the leanest."""
     lanes, chunk = threads * workers, method.chunk_rows
     chunks_a_block = max(_preferred_rows(method, lanes) // chunk, 1)
@@ -46,8 +46,12 @@ def _layouts(method: Method, threads: int, workers: int) -> Iterator[Layout]:
     for rows in heights:
         n_blocks = -(-method.long // rows)
         fewest_tasks = -(-n_blocks // lanes)
-        for span_blocks in dict.fromkeys([_balanced_span(method, n_blocks, lanes), fewest_tasks]):
-            yield Layout(method.samples_long, method.long, method.short, rows, span_blocks, threads)
+        for partition_blocks in dict.fromkeys(
+            [_balanced_partition(method, n_blocks, lanes), fewest_tasks]
+        ):
+            yield Partitioning(
+                method.samples_long, method.long, method.short, rows, partition_blocks, threads
+            )
 
 
 def _preferred_rows(method: Method, lanes: int) -> int:
@@ -79,11 +83,14 @@ def _tasks(method: Method, lanes: int) -> int:
     return tasks
 
 
-def _balanced_span(method: Method, n_blocks: int, lanes: int) -> int:
+def _balanced_partition(method: Method, n_blocks: int, lanes: int) -> int:
     """Blocks a task: enough tasks for every thread, and the last round of them well filled."""
     tasks = _tasks(method, lanes)
     options = {-(-n_blocks // count) for count in range(tasks, tasks + min(tasks, 16))}
-    return min(options, key=lambda span: (cost.busiest_lane(n_blocks, span, max(lanes, 2)), -span))
+    return min(
+        options,
+        key=lambda partition: (cost.busiest_lane(n_blocks, partition, max(lanes, 2)), -partition),
+    )
 
 
 def _halvings(start: int, least: int) -> Iterator[int]:
@@ -93,24 +100,26 @@ def _halvings(start: int, least: int) -> Iterator[int]:
 
 
 def _peak(need: Footprint, resources: Resources) -> int:
-    return resources.held + (need.local if resources.driver_room is None else need.worker)
+    return resources.held + (need.local if resources.driver_free is None else need.worker)
 
 
 def _driver_fits(need: Footprint, resources: Resources) -> bool:
-    return resources.driver_room is None or need.driver + need.lasting <= resources.driver_room
+    return resources.driver_free is None or need.driver + need.lasting <= resources.driver_free
 
 
-def _worth_sampling(layout: Layout, width: int) -> bool:
+def _worth_sampling(partitioning: Partitioning, width: int) -> bool:
     """Where passes mean reading, and a sample has rows enough to tell something."""
-    enough = layout.n_blocks >= 2 * SAMPLE_EVERY and layout.long >= 8 * SAMPLE_EVERY * width
-    return enough and layout.kept_blocks < layout.n_blocks / 2
+    enough = (
+        partitioning.n_blocks >= 2 * SAMPLE_EVERY and partitioning.long >= 8 * SAMPLE_EVERY * width
+    )
+    return enough and partitioning.kept_blocks < partitioning.n_blocks / 2
 
 
-def _plan(method: Method, layout: Layout, peak: int, resources: Resources) -> Plan:
+def _plan(method: Method, partitioning: Partitioning, peak: int, resources: Resources) -> Plan:
     """What memory is left keeps blocks."""
     # A cluster may not place the kept blocks evenly.
     room = (0.95 if resources.workers == 1 else 0.8) * (resources.memory - peak)
-    kept = _keeping(method, layout, room, resources.workers)
+    kept = _keeping(method, partitioning, room, resources.workers)
     if method.krylov and _worth_sampling(kept, method.krylov.width):
         method = replace(method, krylov=method.krylov._replace(sampled=True))
     seconds = cost.seconds(method, kept, resources.workers)
@@ -119,12 +128,12 @@ def _plan(method: Method, layout: Layout, peak: int, resources: Resources) -> Pl
     return Plan(method, kept, resources.workers, passes, peak, resources.memory, seconds)
 
 
-def _keeping(method: Method, layout: Layout, room: float, workers: int) -> Layout:
+def _keeping(method: Method, partitioning: Partitioning, room: float, workers: int) -> Partitioning:
     """With the blocks that fit in each worker's room kept, unless little is gained."""
-    block = kept_block_bytes(method, layout.block_rows)
-    count = min(int(room // block) * workers, layout.n_blocks)
+    block = kept_block_bytes(method, partitioning.block_rows)
+    count = min(int(room // block) * workers, partitioning.n_blocks)
     at_hand = method.source.in_memory and method.source.density is None and not method.krylov
-    if method.solver == SURVEY or at_hand or count < 0.1 * layout.n_blocks:
-        return layout
+    if method.solver == STATISTICS or at_hand or count < 0.1 * partitioning.n_blocks:
+        return partitioning
     reuses = cost.expected_passes(method) - 1
-    return replace(layout, kept_blocks=count, kept_block_bytes=block, reuses=reuses)
+    return replace(partitioning, kept_blocks=count, kept_block_bytes=block, reuses=reuses)

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from vastpca.planning.plan import Method
-from vastpca.streaming.layout import Layout
-from vastpca.streaming.reductions import Triangle
+from vastpca.streaming.partitioning import Partitioning
+from vastpca.streaming.passes import RFactor
 
 # Libraries that load after planning, and what the allocator keeps back.
 _LIBRARIES = 50_000_000
@@ -26,15 +26,17 @@ class Footprint(NamedTuple):
         return max(self.worker, self.driver) + self.lasting
 
 
-def footprint(method: Method, layout: Layout) -> Footprint:
+def footprint(method: Method, partitioning: Partitioning) -> Footprint:
     short, k, size = method.short, method.components, method.dtype.itemsize
-    running = min(layout.threads, layout.n_spans)
-    summary, solving = _summary_bytes(method, layout)
-    output = layout.output_rows(k * size) * (k * size + 8) if k else 0
-    projecting = short * k * (8 + size) + 3 * output + 3 * layout.block_rows * k * size
-    a_task = _reading_bytes(method, layout) + max(summary + solving, projecting) + _BLAS_BUFFERS
+    running = min(partitioning.threads, partitioning.n_partitions)
+    summary, solving = _summary_bytes(method, partitioning)
+    output = partitioning.output_rows(k * size) * (k * size + 8) if k else 0
+    projecting = short * k * (8 + size) + 3 * output + 3 * partitioning.block_rows * k * size
+    a_task = (
+        _reading_bytes(method, partitioning) + max(summary + solving, projecting) + _BLAS_BUFFERS
+    )
     # Finished tasks wait for their partners, one at each level of the tree; a merge makes another.
-    waiting = max(summary, short * k * 8) * math.ceil(math.log2(layout.n_spans))
+    waiting = max(summary, short * k * 8) * math.ceil(math.log2(partitioning.n_partitions))
     loading = _LIBRARIES + _NUMBA * method.compiled
 
     n_samples, n_features = method.source.shape
@@ -51,16 +53,16 @@ def footprint(method: Method, layout: Layout) -> Footprint:
 
 def kept_block_bytes(method: Method, rows: int) -> int:
     cells, density = rows * method.short, method.source.density
-    standard = 32 * (0 if method.samples_long else rows) + 16 * method.short
+    standardization = 32 * (0 if method.samples_long else rows) + 16 * method.short
     if density is None:
-        return cells * method.dtype.itemsize + standard
+        return cells * method.dtype.itemsize + standardization
     from vastpca.kernels.sparse import kept_bytes
 
-    return int(kept_bytes(cells, density, method.dtype, method.short)) + standard
+    return int(kept_bytes(cells, density, method.dtype, method.short)) + standardization
 
 
-def _reading_bytes(method: Method, layout: Layout) -> int:
-    source, rows, short = method.source, layout.block_rows, method.short
+def _reading_bytes(method: Method, partitioning: Partitioning) -> int:
+    source, rows, short = method.source, partitioning.block_rows, method.short
     height, width = (rows, short) if method.samples_long else (short, rows)
     as_read = int(rows * short * source.bytes_per_cell)
     overhead = as_read if method.staged else source.overhead(height, width)
@@ -76,13 +78,13 @@ def _reading_bytes(method: Method, layout: Layout) -> int:
     return as_read + overhead + int(working) + per_feature
 
 
-def _summary_bytes(method: Method, layout: Layout) -> tuple[int, int]:
+def _summary_bytes(method: Method, partitioning: Partitioning) -> tuple[int, int]:
     """The size of a task's result, and of what the task needs to build it."""
     short, size = method.short, method.dtype.itemsize
     if method.solver == "gram":
         return short**2 * 8, short**2 * size
     if method.solver == "tsqr":
-        strip = min(Triangle.strip_rows(short), layout.block_rows)
+        strip = min(RFactor.strip_rows(short), partitioning.block_rows)
         densified = 0 if method.source.density is None else strip
         merging = 3 * short**2 * 8
         return short**2 * 8, max(
@@ -90,7 +92,7 @@ def _summary_bytes(method: Method, layout: Layout) -> tuple[int, int]:
         )
     if method.krylov:
         width = method.krylov.width
-        return short * width * 8, (short + layout.block_rows) * width * size
+        return short * width * 8, (short + partitioning.block_rows) * width * size
     return 0, 0
 
 

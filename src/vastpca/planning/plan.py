@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vastpca.runtime.progress import size_text
 from vastpca.solvers.randomized import Krylov
 from vastpca.sources.base import Source
-from vastpca.streaming.layout import Layout
-from vastpca.streaming.progress import size_text
+from vastpca.streaming.partitioning import Partitioning
 
-SURVEY = "survey"  # In place of a solver: a pass that only measures samples or features.
+STATISTICS = "survey"  # In place of a solver: a pass that only measures samples or features.
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Method:
 @dataclass(frozen=True)
 class Plan:
     method: Method
-    layout: Layout
+    partitioning: Partitioning
     workers: int
     passes: int  # expected, if the spectrum decays
     memory: int  # the most that a worker is expected to hold
@@ -60,20 +60,27 @@ class Plan:
         return self.method.solver
 
     def rows(self) -> list[tuple[str, str]]:
-        method, layout = self.method, self.layout
-        axis = "samples" if layout.samples_long else "features"
+        method, partitioning = self.method, self.partitioning
+        axis = "samples" if partitioning.samples_long else "features"
         width = f", block width {method.krylov.width}" if method.krylov else ""
-        block = layout.block_rows * layout.short * method.source.bytes_per_cell
-        rereads = -(-method.chunk_rows // layout.block_rows)
-        kept = layout.kept_blocks / layout.n_blocks
+        block = partitioning.block_rows * partitioning.short * method.source.bytes_per_cell
+        rereads = -(-method.chunk_rows // partitioning.block_rows)
+        kept = partitioning.kept_blocks / partitioning.n_blocks
         workers = f"{self.workers} workers of " if self.workers > 1 else ""
         each = " a worker" if self.workers > 1 else ""
+        blocks = f"{partitioning.n_blocks:,} of {partitioning.block_rows:,} {axis}"
         rows = [
             ("solver", f"{self.solver} in {method.dtype.name}{width}"),
             ("components", f"{method.components}"),
             ("passes", f"about {self.passes}" if method.krylov else f"{self.passes}"),
-            ("blocks", f"{layout.n_blocks:,} of {layout.block_rows:,} {axis} ({size_text(block)})"),
-            ("tasks", f"{layout.n_spans:,} a pass, on {workers}{layout.threads} threads"),
+            (
+                "blocks",
+                f"{blocks} ({size_text(block)})",
+            ),
+            (
+                "tasks",
+                f"{partitioning.n_partitions:,} a pass, on {workers}{partitioning.threads} threads",
+            ),
             ("kept in memory", f"{kept:.0%} of the blocks" + " at most" * bool(kept)),
             ("peak memory", f"{size_text(self.memory)} of {size_text(self.budget)}{each}"),
         ]

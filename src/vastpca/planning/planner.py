@@ -11,13 +11,13 @@ from vastpca.errors import BudgetError, OptionError
 from vastpca.options import DEFAULT_COMPONENTS, Options
 from vastpca.planning.cost import expected_steps, seconds
 from vastpca.planning.cutting import cut_to_fit
-from vastpca.planning.plan import SURVEY, Method, Plan
+from vastpca.planning.plan import STATISTICS, Method, Plan
+from vastpca.runtime.base import Resources
+from vastpca.runtime.machine import has_wide_registers
+from vastpca.runtime.progress import size_text
 from vastpca.solvers.goal import GUARD, Goal
 from vastpca.solvers.randomized import Krylov
 from vastpca.sources.base import Source
-from vastpca.streaming.machine import has_wide_registers
-from vastpca.streaming.progress import size_text
-from vastpca.streaming.runtime import Resources
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 # How long Krylov takes depends on the spectrum, so it must promise this much of a gain.
@@ -33,7 +33,7 @@ _FIRST_ROOM = 200
 
 
 @dataclass(frozen=True)
-class Demand:
+class Problem:
     """What is to be solved, with what earlier attempts have shown that it takes."""
 
     goal: Goal
@@ -44,7 +44,7 @@ class Demand:
     may_stage: bool = True
 
     @classmethod
-    def of(cls, shape: tuple[int, int], options: Options) -> "Demand":
+    def of(cls, shape: tuple[int, int], options: Options) -> "Problem":
         cheap = shape[0] * shape[1] * min(*shape, 1000) <= _CHEAP_FLOPS
         dtype = FLOAT64 if cheap or options.tol < _FLOAT32_TOL else FLOAT32
         automatic = ("gram",) if cheap else ("gram", "randomized")
@@ -52,25 +52,29 @@ class Demand:
         return cls(_goal(shape, options), solvers, dtype, stored=options.output is not None)
 
 
-def plan_fit(source: Source, demand: Demand, resources: Resources) -> Plan:
+def plan_fit(source: Source, problem: Problem, resources: Resources) -> Plan:
     """The quickest plan that fits. A Krylov plan knows when `gram` would be quicker after all."""
-    plans = _plans(_methods(source, demand), demand.may_stage, resources)
+    plans = _plans(_methods(source, problem), problem.may_stage, resources)
     best = min(plans, key=lambda plan: plan.seconds * (_KRYLOV_RISK if plan.method.krylov else 1))
     limit = _CLOSE * best.seconds
     close = [plan for plan in plans if plan.solver == best.solver and plan.seconds <= limit]
-    best = min(close, key=lambda plan: (math.ceil(plan.layout.reads(plan.passes)), plan.seconds))
+    best = min(
+        close, key=lambda plan: (math.ceil(plan.partitioning.reads(plan.passes)), plan.seconds)
+    )
     exact = [plan.seconds for plan in plans if plan.solver == "gram"]
     if best.method.krylov and exact:
-        a_step = seconds(best.method, best.layout, best.workers, more_passes=1) - best.seconds
+        a_step = seconds(best.method, best.partitioning, best.workers, more_passes=1) - best.seconds
         krylov = best.method.krylov._replace(rival_steps=min(exact) / a_step)
         return replace(best, method=replace(best.method, krylov=krylov))
     return best
 
 
-def plan_survey(source: Source, resources: Resources, width: int = 0, stored: bool = True) -> Plan:
+def plan_statistics(
+    source: Source, resources: Resources, width: int = 0, stored: bool = True
+) -> Plan:
     """For a pass that only measures, or multiplies by `width` vectors, along the better axis."""
     methods = [
-        Method(source, SURVEY, FLOAT64, samples_long, width, stored=stored)
+        Method(source, STATISTICS, FLOAT64, samples_long, width, stored=stored)
         for samples_long in (True, False)
     ]
     return min(_plans(methods, False, resources), key=lambda plan: plan.seconds)
@@ -90,13 +94,13 @@ def _goal(shape: tuple[int, int], options: Options) -> Goal:
     return Goal(room, existing, options.variance, options.tol, options.seed)
 
 
-def _methods(source: Source, demand: Demand) -> Iterator[Method]:
+def _methods(source: Source, problem: Problem) -> Iterator[Method]:
     n, p = source.shape
-    k = demand.goal.room
-    may_compile = source.density is None and demand.dtype == FLOAT32 and has_wide_registers()
-    for samples_long, solver in product((n >= p, n < p), demand.solvers):
-        method = Method(source, solver, demand.dtype, samples_long, k, stored=demand.stored)
-        krylovs = _krylovs(method, demand.least_width) if solver == "randomized" else [None]
+    k = problem.goal.room
+    may_compile = source.density is None and problem.dtype == FLOAT32 and has_wide_registers()
+    for samples_long, solver in product((n >= p, n < p), problem.solvers):
+        method = Method(source, solver, problem.dtype, samples_long, k, stored=problem.stored)
+        krylovs = _krylovs(method, problem.least_width) if solver == "randomized" else [None]
         for krylov, own_loops in product(krylovs, range(1 + (may_compile and solver != "tsqr"))):
             yield replace(method, krylov=krylov, own_loops=bool(own_loops))
 
@@ -119,7 +123,7 @@ def _plans(methods: Iterable[Method], may_stage: bool, resources: Resources) -> 
         found = [direct]
         if isinstance(direct, int):
             refused.append((direct, method))
-        elif may_stage and method.chunk_rows > direct.layout.block_rows:
+        elif may_stage and method.chunk_rows > direct.partitioning.block_rows:
             found.append(cut_to_fit(replace(method, staged=True), resources))
         plans += [plan for plan in found if isinstance(plan, Plan)]
     if not plans:
@@ -128,12 +132,12 @@ def _plans(methods: Iterable[Method], may_stage: bool, resources: Resources) -> 
 
 
 def _too_small(need: int, method: Method, resources: Resources) -> BudgetError:
-    what = "Reading" if method.solver == SURVEY else f"The {method.solver} solver on"
+    what = "Reading" if method.solver == STATISTICS else f"The {method.solver} solver on"
     job = f"{what} {method.source.shape[0]:,} x {method.source.shape[1]:,} values"
     if need <= resources.memory:
-        shortage = f"needs more than the {size_text(resources.driver_room or 0)} free on the client"
+        shortage = f"needs more than the {size_text(resources.driver_free or 0)} free on the client"
     else:
-        where = "" if resources.driver_room is None else " on each worker"
+        where = "" if resources.driver_free is None else " on each worker"
         shortage = (
             f"needs about {size_text(need * 1.05)}{where}, and {size_text(resources.memory)} is "
             "allowed"

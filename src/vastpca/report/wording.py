@@ -4,7 +4,7 @@ import unicodedata
 
 from vastpca.analysis.patterns import is_transposed
 from vastpca.analysis.summary import counted
-from vastpca.results.record import Record
+from vastpca.store.record import Record
 
 # Control characters, lone surrogates and non-characters cannot be drawn or written to SVG.
 _UNPRINTABLE = ("Cc", "Cs", "Cn", "Zl", "Zp")

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vastpca.solvers.davidson import Subspace
 from vastpca.solvers.goal import GUARD, Estimate, Goal
-from vastpca.solvers.subspace import Subspace
 from vastpca.sources.pieces import cut
 from vastpca.streaming.matrix import StreamedMatrix
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vastpca.solvers.davidson import Subspace
 from vastpca.solvers.goal import GUARD, Estimate, Goal
-from vastpca.solvers.subspace import Subspace
 from vastpca.streaming.matrix import StreamedMatrix
 from vastpca.streaming.profile import EmptyFeaturesError
 
@@ -46,7 +46,7 @@ def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[E
     start = rng.standard_normal((matrix.short, krylov.width), matrix.dtype)
     if krylov.sampled:
         start = _start_from_sample(matrix, start, goal.room, krylov.capacity, rng)
-    space = Subspace(matrix.times_scatter, start, krylov.capacity, rng)
+    space = Subspace(matrix.gram_product, start, krylov.capacity, rng)
     del start
     before, guessed, k = np.empty(0), False, 0
     worst: list[float] = []
@@ -113,7 +113,7 @@ def _start_from_sample(
     matrix.runtime.progress.say(f"starting from one block in {SAMPLE_EVERY}")
     sample, k = matrix.sample(SAMPLE_EVERY), min(k, noise.shape[1])
     try:
-        space = Subspace(sample.times_scatter, noise, capacity, rng)
+        space = Subspace(sample.gram_product, noise, capacity, rng)
         for _ in range(_MOST_SAMPLE_STEPS - 1):
             if space.exhaustive or space.residuals(k).max() < _SAMPLE_RESIDUAL:
                 break

@@ -58,7 +58,7 @@ def decode(
     if not (_inflate(stored, ends, chunks, compiled) if pipeline else chunks.size == count * size):
         return False
     if shuffled and compiled and out.itemsize <= 8:
-        from vastpca.kernels.shuffle import join_bytes
+        from vastpca.kernels.jit.shuffle import join_bytes
 
         # The stored bytes have served, so their memory takes the values.
         values = stored[: chunks.size].view(f"u{out.itemsize}").reshape(count, -1)
@@ -113,7 +113,7 @@ def _inflate_each(
 @cache
 def _compiled_loop() -> Callable[..., bool]:
     """For small chunks, which take less time to inflate than the GIL takes to change hands."""
-    from vastpca.kernels.jit import kernel
+    from vastpca.kernels.jit.compiler import kernel
 
     return kernel(_inflate_each)
 

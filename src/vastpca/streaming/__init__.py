@@ -1,1 +1,1 @@
-"""Passes over a matrix, and the runtimes that carry them out."""
+"""The streamed matrix, and the passes over it."""

@@ -6,12 +6,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from vastpca.streaming.runtime import Runtime
+from vastpca.runtime.base import Runtime
 
 Arrays = list[np.ndarray]
 
 
-class Place(Protocol):
+class CheckpointStore(Protocol):
     def save_checkpoint(self, key: str, arrays: Arrays) -> None: ...
     def load_checkpoint(self, key: str) -> Arrays | None: ...
 
@@ -22,7 +22,9 @@ class Checkpoints:
     A key covers all that a pass was given, so one whose plan has changed is computed again.
     """
 
-    def __init__(self, runtime: Runtime, place: Place | None = None, resume: bool = False) -> None:
+    def __init__(
+        self, runtime: Runtime, place: CheckpointStore | None = None, resume: bool = False
+    ) -> None:
         self._runtime, self._place, self._resume = runtime, place, resume
         self._asked = 0
 

@@ -8,14 +8,22 @@ import numpy as np
 
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.moments import Moments
+from vastpca.runtime.base import Runtime
 from vastpca.streaming.checkpoints import Arrays, Checkpoints
-from vastpca.streaming.margins import FeatureSquares, Totals
-from vastpca.streaming.passes import FirstPassOverFeatures, FirstPassOverSamples, Pass, Survey
+from vastpca.streaming.passes import (
+    FirstPassOverFeatures,
+    FirstPassOverSamples,
+    FirstPassResult,
+    Gram,
+    GramProduct,
+    Pass,
+    Reduction,
+    RFactor,
+)
 from vastpca.streaming.profile import Profile
 from vastpca.streaming.projection import Projection, ProjectionPass, Sink
 from vastpca.streaming.reader import Reader
-from vastpca.streaming.reductions import Reduction, RoundTrip, Scatter, Triangle
-from vastpca.streaming.runtime import Runtime
+from vastpca.streaming.statistics import FeatureSquares, Totals
 
 
 class StreamedMatrix:
@@ -28,15 +36,15 @@ class StreamedMatrix:
         checkpoints: Checkpoints,
         profile: Profile | None = None,
     ) -> None:
-        self.layout, self.dtype, self.runtime = reader.layout, reader.dtype, runtime
+        self.partitioning, self.dtype, self.runtime = reader.partitioning, reader.dtype, runtime
         self._reader, self._checkpoints, self._profile = reader, checkpoints, profile
         if profile is not None:
-            self._reader = replace(reader, standard=profile.standard)
-        self._shelves = runtime.shelves(self.layout.shelf_sizes())
+            self._reader = replace(reader, standardization=profile.standardization)
+        self._caches = runtime.caches(self.partitioning.cache_sizes())
 
     @property
     def short(self) -> int:
-        return self.layout.short
+        return self.partitioning.short
 
     @property
     def profile(self) -> Profile:
@@ -47,24 +55,24 @@ class StreamedMatrix:
     @property
     def diagonal(self) -> np.ndarray | None:
         """Of `A.T @ A`, where it is known without a pass of its own."""
-        return self.profile.squares if self.layout.samples_long else None
+        return self.profile.squares if self.partitioning.samples_long else None
 
     def sample(self, every: int) -> "StreamedMatrix":
         """One block in so many, as a matrix of its own. Reading it does not count as a pass."""
-        reader = replace(self._reader, layout=self.layout.sampled(every))
+        reader = replace(self._reader, partitioning=self.partitioning.sampled(every))
         return StreamedMatrix(reader, self.runtime, Checkpoints(self.runtime), self._profile)
 
     def scatter(self) -> np.ndarray:
         """`A.T @ A`, in its lower triangle."""
-        return self._reduce(Scatter())
+        return self._reduce(Gram())
 
     def triangle(self) -> np.ndarray:
         """The R of `A = QR`."""
-        return self._reduce(Triangle())
+        return self._reduce(RFactor())
 
-    def times_scatter(self, vectors: np.ndarray) -> np.ndarray:
+    def gram_product(self, vectors: np.ndarray) -> np.ndarray:
         """`A.T @ A @ vectors`."""
-        return self._reduce(RoundTrip(np.ascontiguousarray(vectors, self.dtype)))
+        return self._reduce(GramProduct(np.ascontiguousarray(vectors, self.dtype)))
 
     def project(
         self, vectors: np.ndarray, sink: Sink | None = None, norms_sink: Sink | None = None
@@ -90,22 +98,24 @@ class StreamedMatrix:
 
     def release(self) -> None:
         """Free the kept blocks."""
-        self._shelves = []
+        self._caches = []
 
     def _reduce(self, reduction: Reduction) -> np.ndarray:
         if self._profile is None:
             # Scales that are not known yet cannot be applied to a product afterwards.
-            too_early = self.layout.samples_long and self._reader.recipe.scale
+            too_early = self.partitioning.samples_long and self._reader.standardizer.scale
             fused = None if too_early and reduction.operand is not None else reduction
             moments, total = self._survey(fused)
             self._profile = self._learn(moments)
             if total is not None:
-                return self._corrected(reduction, total) if self.layout.samples_long else total
+                return (
+                    self._corrected(reduction, total) if self.partitioning.samples_long else total
+                )
         task = Pass(self._reader, reduction)
         return self._saved_fold(reduction.title, reduction.operand, task, reduction.merge)
 
-    def _survey(self, reduction: Reduction | None) -> Survey:
-        kind = FirstPassOverSamples if self.layout.samples_long else FirstPassOverFeatures
+    def _survey(self, reduction: Reduction | None) -> FirstPassResult:
+        kind = FirstPassOverSamples if self.partitioning.samples_long else FirstPassOverFeatures
         task = kind(self._reader, reduction)
         title = f"means and {reduction.title}" if reduction else "means and variances"
 
@@ -115,23 +125,25 @@ class StreamedMatrix:
 
         arrays = self._saved(title, reduction.operand if reduction else None, compute)
         count = len(Moments._fields)
-        return Survey(Moments(*arrays[:count]), arrays[count] if len(arrays) > count else None)
+        return FirstPassResult(
+            Moments(*arrays[:count]), arrays[count] if len(arrays) > count else None
+        )
 
     def _learn(self, moments: Moments) -> Profile:
-        profile = self._reader.recipe.profile(moments, self.dtype)
-        if self.layout.samples_long:
-            self._reader = replace(self._reader, standard=profile.standard)
+        profile = self._reader.standardizer.profile(moments, self.dtype)
+        if self.partitioning.samples_long:
+            self._reader = replace(self._reader, standardization=profile.standardization)
         return profile
 
     def _corrected(self, reduction: Reduction, total: np.ndarray) -> np.ndarray:
         """From the reduction of the centred, unscaled matrix to that of the one asked for."""
-        moments, standard, _ = self.profile
+        moments, standardization, _ = self.profile
         total = np.require(total, requirements="W")
-        if not self._reader.recipe.center:
+        if not self._reader.standardizer.center:
             row = np.sqrt(moments.observed[0]) * moments.mean
             total = FirstPassOverSamples(self._reader, reduction).with_rows(total, [row], Buffers())
-        if standard.weight is not None:
-            reduction.scale_columns(total, standard.weight)
+        if standardization.weight is not None:
+            reduction.scale_columns(total, standardization.weight)
         return total
 
     def _saved_fold(
@@ -142,7 +154,7 @@ class StreamedMatrix:
     def _saved(
         self, title: str, operand: np.ndarray | None, compute: Callable[[], Arrays]
     ) -> Arrays:
-        facts = self._reader.source.shape, self.layout.samples_long, self.dtype.name
+        facts = self._reader.source.shape, self.partitioning.samples_long, self.dtype.name
         return self._checkpoints.once(title, facts, operand, compute)
 
     def _fold(self, title: str, task: Any, merge: Any) -> Any:
@@ -150,9 +162,9 @@ class StreamedMatrix:
         return self.runtime.fold(
             title,
             task,
-            self.layout.spans,
+            self.partitioning.partitions,
             merge,
-            bytes_per_row=row_bytes if self.layout.every == 1 else 0,
-            threads=self.layout.threads,
-            shelves=self._shelves,
+            bytes_per_row=row_bytes if self.partitioning.every == 1 else 0,
+            threads=self.partitioning.threads,
+            caches=self._caches,
         )

@@ -1,16 +1,94 @@
-"""The tasks that fold blocks into a reduction, with or without the moments known."""
+"""Short-side summaries of a matrix that can be built block by block and merged.
 
+The tasks that fold blocks into a reduction, with or without the moments known.
+"""
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from vastpca.kernels.block import Block
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.dense import DenseBlock
+from vastpca.kernels.linalg import stacked_r
 from vastpca.kernels.moments import Moments
+from vastpca.runtime.block_cache import BlockCache
 from vastpca.streaming.reader import Reader
-from vastpca.streaming.reductions import Reduction
-from vastpca.streaming.shelf import Shelf
+
+
+class Reduction(ABC):
+    """A function of `A.T @ A` alone, so the rows of A may come in any grouping."""
+
+    title: str
+    operand: np.ndarray | None = None
+
+    def zero(self, short: int) -> np.ndarray:
+        return np.zeros((short, short))
+
+    @abstractmethod
+    def add(self, total: np.ndarray, block: Block, buffers: Buffers) -> np.ndarray:
+        """The summary with these rows too. It may be `total`, changed."""
+
+    @np.errstate(invalid="ignore")  # Overflow is reported from the moments.
+    def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return first + second
+
+    def scale_columns(self, total: np.ndarray, weight: np.ndarray) -> None:
+        """Make it the summary of `A * weight`. Possible only without an operand."""
+        total *= weight
+
+
+class Gram(Reduction):
+    """`A.T @ A`, in its lower triangle."""
+
+    title = "scatter matrix"
+
+    def add(self, total: np.ndarray, block: Block, buffers: Buffers) -> np.ndarray:
+        block.gram(total, buffers)
+        return total
+
+    def scale_columns(self, total: np.ndarray, weight: np.ndarray) -> None:
+        total *= weight
+        total *= weight[:, None]
+
+
+class RFactor(Reduction):
+    """The R of `A = QR`."""
+
+    title = "tree QR"
+
+    @staticmethod
+    def strip_rows(short: int) -> int:
+        """Enough rows at a time to outweigh the R that is factorised again with them."""
+        return max(3 * short, 4096)
+
+    def add(self, total: np.ndarray, block: Block, buffers: Buffers) -> np.ndarray:
+        for strip in block.strips(self.strip_rows(len(total))):
+            total = stacked_r(total, strip, buffers)
+        return total
+
+    def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return stacked_r(first, second, Buffers())
+
+
+class GramProduct(Reduction):
+    """`A.T @ A @ operand`, with both products from one read of each block."""
+
+    operand: np.ndarray
+    title = "Krylov step"
+
+    def __init__(self, operand: np.ndarray) -> None:
+        self.operand = operand
+
+    def zero(self, short: int) -> np.ndarray:
+        return np.zeros(self.operand.shape)
+
+    def add(self, total: np.ndarray, block: Block, buffers: Buffers) -> np.ndarray:
+        block.gram_product(self.operand, total, buffers)
+        return total
+
 
 _GAPS_AT_ONCE = 64
 
@@ -20,15 +98,15 @@ class Pass:
     reader: Reader
     reduction: Reduction
 
-    def __call__(self, span: slice, shelf: Shelf | None) -> np.ndarray:
+    def __call__(self, partition: slice, cache: BlockCache | None) -> np.ndarray:
         buffers = Buffers()
-        total = self.reduction.zero(self.reader.layout.short)
-        for _, block in self.reader.blocks(span, shelf, buffers):
+        total = self.reduction.zero(self.reader.partitioning.short)
+        for _, block in self.reader.blocks(partition, cache, buffers):
             total = self.reduction.add(total, block, buffers["reduce"])
         return total
 
 
-class Survey(NamedTuple):
+class FirstPassResult(NamedTuple):
     moments: Moments
     total: np.ndarray | None  # None if it was not asked for, or missing values ruled it out
 
@@ -40,19 +118,19 @@ class FirstPassOverFeatures:
     reader: Reader
     reduction: Reduction | None
 
-    def __call__(self, span: slice, shelf: Shelf | None) -> Survey:
+    def __call__(self, partition: slice, cache: BlockCache | None) -> FirstPassResult:
         buffers, parts, reduction = Buffers(), [], self.reduction
-        total = reduction.zero(self.reader.layout.short) if reduction else None
-        for tile, moments in self.reader.measured(span, shelf, buffers):
+        total = reduction.zero(self.reader.partitioning.short) if reduction else None
+        for tile, moments in self.reader.measured(partition, cache, buffers):
             parts.append(moments)
             if reduction and total is not None:
-                block = tile.standardised(self.reader.recipe.standard(moments))
+                block = tile.standardized(self.reader.standardizer.standardization(moments))
                 total = reduction.add(total, block, buffers["reduce"])
-        return Survey(Moments.joined(parts), total)
+        return FirstPassResult(Moments.joined(parts), total)
 
-    def merge(self, first: Survey, second: Survey) -> Survey:
+    def merge(self, first: FirstPassResult, second: FirstPassResult) -> FirstPassResult:
         moments = Moments.joined([first.moments, second.moments])
-        return Survey(moments, _merged(self.reduction, first, second))
+        return FirstPassResult(moments, _merged(self.reduction, first, second))
 
 
 @dataclass(frozen=True)
@@ -66,30 +144,30 @@ class FirstPassOverSamples:
     reader: Reader
     reduction: Reduction | None
 
-    def __call__(self, span: slice, shelf: Shelf | None) -> Survey:
-        buffers, reduction, layout = Buffers(), self.reduction, self.reader.layout
-        total = reduction.zero(layout.short) if reduction else None
+    def __call__(self, partition: slice, cache: BlockCache | None) -> FirstPassResult:
+        buffers, reduction, partitioning = Buffers(), self.reduction, self.reader.partitioning
+        total = reduction.zero(partitioning.short) if reduction else None
         gaps: list[np.ndarray] = []
         pooled = None
-        tiles = self.reader.measured(span, shelf, buffers)
-        for (tile, moments), rows in zip(tiles, layout.blocks(span), strict=True):
+        tiles = self.reader.measured(partition, cache, buffers)
+        for (tile, moments), rows in zip(tiles, partitioning.blocks(partition), strict=True):
             if (moments.observed < rows.stop - rows.start).any():
                 total = None
             if reduction and total is not None:
                 total = reduction.add(total, tile.centred(moments), buffers["reduce"])
                 if pooled:
                     gaps.append(_gap(pooled, moments))
-                if gaps and (len(gaps) == _GAPS_AT_ONCE or rows.stop == span.stop):
+                if gaps and (len(gaps) == _GAPS_AT_ONCE or rows.stop == partition.stop):
                     total, gaps = self.with_rows(total, gaps, buffers["reduce"]), []
             pooled = pooled.pooled(moments) if pooled else moments
         assert pooled, "a span has at least one block"
-        return Survey(pooled, total)
+        return FirstPassResult(pooled, total)
 
-    def merge(self, first: Survey, second: Survey) -> Survey:
+    def merge(self, first: FirstPassResult, second: FirstPassResult) -> FirstPassResult:
         total = _merged(self.reduction, first, second)
         if total is not None:
             total = self.with_rows(total, [_gap(first.moments, second.moments)], Buffers())
-        return Survey(first.moments.pooled(second.moments), total)
+        return FirstPassResult(first.moments.pooled(second.moments), total)
 
     @np.errstate(over="ignore", invalid="ignore")
     def with_rows(self, total: np.ndarray, rows: list[np.ndarray], buffers: Buffers) -> np.ndarray:
@@ -102,7 +180,9 @@ def _gap(first: Moments, second: Moments) -> np.ndarray:
     return (second.mean - first.mean) * np.sqrt(a * b / (a + b))
 
 
-def _merged(reduction: Reduction | None, first: Survey, second: Survey) -> np.ndarray | None:
+def _merged(
+    reduction: Reduction | None, first: FirstPassResult, second: FirstPassResult
+) -> np.ndarray | None:
     if reduction is None or first.total is None or second.total is None:
         return None
     return reduction.merge(first.total, second.total)

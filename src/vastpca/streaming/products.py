@@ -9,12 +9,12 @@ import numpy as np
 from vastpca.errors import RangeError
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.deviations import Deviations
+from vastpca.runtime.block_cache import BlockCache
 from vastpca.sources.base import Source
 from vastpca.sources.pieces import cut
-from vastpca.streaming.layout import Layout
+from vastpca.streaming.partitioning import Partitioning
 from vastpca.streaming.projection import Sink
 from vastpca.streaming.reader import refuse_cell
-from vastpca.streaming.shelf import Shelf
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class ProductPass:
     """`Z @ operand + offset` for axis 0, and `Z.T @ operand` for axis 1."""
 
     matrix: Standardised
-    layout: Layout
+    partitioning: Partitioning
     operand: np.ndarray
     axis: int
     offset: np.ndarray | None = None
@@ -52,16 +52,16 @@ class ProductPass:
     @property
     def streamed(self) -> bool:
         """Whether each block gives rows of the product, rather than a term of all of it."""
-        return self.layout.samples_long == (self.axis == 0)
+        return self.partitioning.samples_long == (self.axis == 0)
 
     @property
     def output_rows(self) -> int:
-        return self.layout.output_rows(self.operand[0].nbytes)
+        return self.partitioning.output_rows(self.operand[0].nbytes)
 
-    def __call__(self, span: slice, _: Shelf | None) -> Product:
+    def __call__(self, partition: slice, _: BlockCache | None) -> Product:
         buffers, total = Buffers(), Product([], 0, 0.0)
-        for chunk in cut(span, self.output_rows):
-            for rows in self.layout.blocks(chunk):
+        for chunk in cut(partition, self.output_rows):
+            for rows in self.partitioning.blocks(chunk):
                 total = self.merge(total, self._product(rows, buffers))
             if self.sink and self.streamed:
                 self.sink.write(chunk, total.values)
@@ -76,7 +76,7 @@ class ProductPass:
 
     def _product(self, rows: slice, buffers: Buffers) -> Product:
         matrix, dtype = self.matrix, self.operand.dtype
-        samples, features = rectangle = self.layout.rectangle(rows)
+        samples, features = rectangle = self.partitioning.rectangle(rows)
         values = matrix.source.read(*rectangle, buffers["read"])
         block = Deviations(values, matrix.centre[features], dtype, buffers)
         scale = matrix.scale[features, None]

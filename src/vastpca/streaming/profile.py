@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vastpca.errors import RangeError
-from vastpca.kernels.block import Standard
+from vastpca.kernels.block import Standardization
 from vastpca.kernels.moments import Moments
 
 
@@ -14,7 +14,7 @@ class Profile(NamedTuple):
     """What the first pass learned of the features."""
 
     moments: Moments
-    standard: Standard
+    standardization: Standardization
     squares: np.ndarray  # each feature's sum of squares, once preprocessed
 
 
@@ -26,7 +26,7 @@ class EmptyFeaturesError(Exception):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Standardizer:
     """The steps that need no more than each feature's own moments."""
 
     n_samples: int
@@ -34,9 +34,9 @@ class Recipe:
     scale: bool = False
     refuse_missing: bool = False
 
-    def standard(self, moments: Moments) -> Standard:
+    def standardization(self, moments: Moments) -> Standardization:
         mean = moments.mean if self.center else np.zeros_like(moments.mean)
-        return Standard(moments.mean, mean, self.weights(moments.squares))
+        return Standardization(moments.mean, mean, self.weights(moments.squares))
 
     def weights(self, squares: np.ndarray) -> np.ndarray | None:
         """One over each standard deviation; 1 for a constant feature."""
@@ -48,12 +48,12 @@ class Recipe:
     def profile(self, moments: Moments, dtype: np.dtype) -> Profile:
         if not moments.observed.all():
             raise EmptyFeaturesError(moments)
-        standard = self.standard(moments)
-        squares = moments.squares + self.n_samples * (moments.mean - standard.mean) ** 2
+        standardization = self.standardization(moments)
+        squares = moments.squares + self.n_samples * (moments.mean - standardization.mean) ** 2
         self._check_range(moments, squares, dtype)
-        if standard.weight is not None:
-            squares = squares * standard.weight**2
-        return Profile(moments, standard, squares)
+        if standardization.weight is not None:
+            squares = squares * standardization.weight**2
+        return Profile(moments, standardization, squares)
 
     def _check_range(self, moments: Moments, squares: np.ndarray, dtype: np.dtype) -> None:
         limits = np.finfo(dtype)

@@ -6,11 +6,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from vastpca.kernels.buffers import Buffers
-from vastpca.kernels.qr import stacked_r
-from vastpca.kernels.signs import pivots
+from vastpca.kernels.linalg import pivots, stacked_r
+from vastpca.runtime.block_cache import BlockCache
 from vastpca.sources.pieces import cut
 from vastpca.streaming.reader import Reader
-from vastpca.streaming.shelf import Shelf
 
 
 class Sink(Protocol):
@@ -34,32 +33,32 @@ class ProjectionPass:
     sink: Sink | None
     norms_sink: Sink | None
 
-    def __call__(self, span: slice, shelf: Shelf | None) -> Projection:
-        layout, vectors, buffers = self.reader.layout, self.vectors, Buffers()
+    def __call__(self, partition: slice, cache: BlockCache | None) -> Projection:
+        partitioning, vectors, buffers = self.reader.partitioning, self.vectors, Buffers()
         k = vectors.shape[1]
         r, back, largest = np.zeros((k, k)), np.zeros(vectors.shape), np.zeros(k)
         pieces: list[np.ndarray] = []
-        norms = [] if layout.samples_long else [np.zeros(layout.short)]
-        blocks = self.reader.blocks(span, shelf, buffers)
-        for chunk in cut(span, layout.output_rows(vectors[0].nbytes)):
+        norms = [] if partitioning.samples_long else [np.zeros(partitioning.short)]
+        blocks = self.reader.blocks(partition, cache, buffers)
+        for chunk in cut(partition, partitioning.output_rows(vectors[0].nbytes)):
             product = np.empty((chunk.stop - chunk.start, k), vectors.dtype)
             chunk_norms = np.empty(len(product))
-            for within in layout.blocks(slice(0, len(product))):
+            for within in partitioning.blocks(slice(0, len(product))):
                 _, block = next(blocks)
-                product[within] = block.round_trip(vectors, back, buffers["reduce"])
+                product[within] = block.gram_product(vectors, back, buffers["reduce"])
                 r = stacked_r(r, product[within], buffers["qr"])
-                if layout.samples_long:
+                if partitioning.samples_long:
                     chunk_norms[within] = block.squared_norms(axis=1)
                 else:
                     norms[0] += block.squared_norms(axis=0)
                     largest = pivots(np.vstack([largest, pivots(product[within])]))
             _deliver(product, chunk, self.sink, pieces)
-            if layout.samples_long:
+            if partitioning.samples_long:
                 _deliver(chunk_norms, chunk, self.norms_sink, norms)
         return Projection(r, back, largest, pieces, norms)
 
     def merge(self, first: Projection, second: Projection) -> Projection:
-        samples_long = self.reader.layout.samples_long
+        samples_long = self.reader.partitioning.samples_long
         return Projection(
             stacked_r(first.r, second.r, Buffers()),
             first.back + second.back,

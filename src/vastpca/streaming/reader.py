@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from vastpca.errors import BadValueError, RangeError
-from vastpca.kernels.block import Block, Standard, Tile
+from vastpca.kernels.block import Block, Standardization, Tile
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.moments import Moments
 from vastpca.kernels.tiles import first_cell, make_tile
+from vastpca.runtime.block_cache import BlockCache
 from vastpca.sources.base import Source
-from vastpca.streaming.layout import Layout
-from vastpca.streaming.profile import Recipe
-from vastpca.streaming.shelf import Shelf
+from vastpca.streaming.partitioning import Partitioning
+from vastpca.streaming.profile import Standardizer
 
 INFINITE = "is infinite. Replace it with a number, or with NaN to have it treated as missing."
 MISSING = "is missing (NaN). Use --missing mean, drop or lowrank to go on."
@@ -32,54 +32,60 @@ def refuse_cell(
 
 @dataclass(frozen=True)
 class Reader:
-    """`standard` covers the whole matrix. Tiles that hold whole features can do without."""
+    """`standardization` covers the whole matrix. Tiles that hold whole features can do without."""
 
     source: Source
-    layout: Layout
+    partitioning: Partitioning
     dtype: np.dtype
-    recipe: Recipe
-    standard: Standard | None = None
+    standardizer: Standardizer
+    standardization: Standardization | None = None
     compiled: bool = False
 
     def measured(
-        self, span: slice, shelf: Shelf | None, buffers: Buffers
+        self, partition: slice, cache: BlockCache | None, buffers: Buffers
     ) -> Iterator[tuple[Tile, Moments]]:
         """For the first pass: each tile, freshly read, with its checked moments."""
-        for rows, place in self._blocks(span, shelf):
+        for rows, place in self._blocks(partition, cache):
             tile, seconds = self._read(rows, buffers)
             moments = self._checked_moments(tile, rows, buffers)
             if place:
-                standard = None if self.layout.samples_long else self.recipe.standard(moments)
-                self._keep(place, rows, tile, standard, seconds)
+                standardization = (
+                    None
+                    if self.partitioning.samples_long
+                    else self.standardizer.standardization(moments)
+                )
+                self._keep(place, rows, tile, standardization, seconds)
             yield tile, moments
 
     def blocks(
-        self, span: slice, shelf: Shelf | None, buffers: Buffers
+        self, partition: slice, cache: BlockCache | None, buffers: Buffers
     ) -> Iterator[tuple[slice, Block]]:
         """For later passes: each preprocessed block, with its place on the long axis."""
-        for rows, place in self._blocks(span, shelf):
+        for rows, place in self._blocks(partition, cache):
             # Off the shelf while it may change, so that a failed task leaves nothing half done.
             if place and (kept := place.tiles.pop(rows.start, None)):
-                tile, standard = kept[0], kept[1] or self._standard(kept[0], rows)
-                block = tile.standardised(standard)
-                place.tiles[rows.start] = tile, standard
+                tile, standardization = kept[0], kept[1] or self._standardization(kept[0], rows)
+                block = tile.standardized(standardization)
+                place.tiles[rows.start] = tile, standardization
             else:
                 tile, seconds = self._read(rows, buffers)
-                block = tile.standardised(standard := self._standard(tile, rows))
+                block = tile.standardized(standardization := self._standardization(tile, rows))
                 if place:
-                    self._keep(place, rows, tile, standard, seconds)
+                    self._keep(place, rows, tile, standardization, seconds)
             yield rows, block
 
-    def _blocks(self, span: slice, shelf: Shelf | None) -> Iterator[tuple[slice, Shelf | None]]:
+    def _blocks(
+        self, partition: slice, cache: BlockCache | None
+    ) -> Iterator[tuple[slice, BlockCache | None]]:
         """Each block's rows, and the shelf if that has room for it."""
-        room = shelf.size // self.layout.kept_block_bytes if shelf else 0
-        for index, rows in enumerate(self.layout.blocks(span)):
-            yield rows, shelf if index < room else None
+        room = cache.size // self.partitioning.kept_block_bytes if cache else 0
+        for index, rows in enumerate(self.partitioning.blocks(partition)):
+            yield rows, cache if index < room else None
 
     def _read(self, rows: slice, buffers: Buffers) -> tuple[Tile, float]:
         """The tile, and the seconds that it took."""
-        start, long = time.perf_counter(), self.layout.samples_long
-        values = self.source.read(*self.layout.rectangle(rows), buffers["read"])
+        start, long = time.perf_counter(), self.partitioning.samples_long
+        values = self.source.read(*self.partitioning.rectangle(rows), buffers["read"])
         try:
             tile = make_tile(values, self.dtype, long, buffers["tile"], self.compiled)
         except FloatingPointError:
@@ -87,18 +93,23 @@ class Reader:
         return tile, time.perf_counter() - start
 
     def _keep(
-        self, shelf: Shelf, rows: slice, tile: Tile, standard: Standard | None, seconds: float
+        self,
+        cache: BlockCache,
+        rows: slice,
+        tile: Tile,
+        standardization: Standardization | None,
+        seconds: float,
     ) -> None:
-        if standard:
-            tile.standardised(standard)
-        shelf.keep(rows.start, tile, standard, seconds * self.layout.reuses)
+        if standardization:
+            tile.standardized(standardization)
+        cache.keep(rows.start, tile, standardization, seconds * self.partitioning.reuses)
 
-    def _standard(self, tile: Tile, rows: slice) -> Standard:
-        if self.standard is None:
-            return self.recipe.standard(tile.moments())
-        samples, features = self.layout.rectangle(rows)
-        fill, mean, weight, sample_mean = self.standard
-        return Standard(
+    def _standardization(self, tile: Tile, rows: slice) -> Standardization:
+        if self.standardization is None:
+            return self.standardizer.standardization(tile.moments())
+        samples, features = self.partitioning.rectangle(rows)
+        fill, mean, weight, sample_mean = self.standardization
+        return Standardization(
             fill[features],
             mean[features],
             None if weight is None else weight[features],
@@ -107,10 +118,13 @@ class Reader:
 
     def _checked_moments(self, tile: Tile, rows: slice, buffers: Buffers) -> Moments:
         moments = tile.moments()
-        samples, _ = rectangle = self.layout.rectangle(rows)
+        samples, _ = rectangle = self.partitioning.rectangle(rows)
         if not (np.isfinite(moments.mean).all() and np.isfinite(moments.squares).all()):
             refuse_cell(self.source, rectangle, False, buffers["read"])
             raise RangeError
-        if self.recipe.refuse_missing and (moments.observed < samples.stop - samples.start).any():
+        if (
+            self.standardizer.refuse_missing
+            and (moments.observed < samples.stop - samples.start).any()
+        ):
             refuse_cell(self.source, rectangle, True, buffers["read"])
         return moments

@@ -6,25 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from vastpca.kernels.qr import upper_inverse
-from vastpca.kernels.signs import signs
-from vastpca.results.publishing import Staging
-from vastpca.results.store import StoredArray, create_array
+from vastpca.kernels.linalg import signs, upper_inverse
+from vastpca.runtime.base import Runtime
+from vastpca.solvers.check import ZERO, Triplets, measure
 from vastpca.solvers.goal import Estimate, Goal
-from vastpca.solvers.triplets import ZERO, Triplets, measure
 from vastpca.sources.pieces import cut
-from vastpca.streaming.layout import Layout
+from vastpca.store.publishing import OutputTransaction
+from vastpca.store.result import StoredArray, create_array
 from vastpca.streaming.matrix import StreamedMatrix
+from vastpca.streaming.partitioning import Partitioning
 from vastpca.streaming.profile import Profile
 from vastpca.streaming.projection import Projection
-from vastpca.streaming.runtime import Runtime
 
 
 @dataclass(frozen=True)
 class Components:
     """The outcome of the last pass. `product` is the matrix times the estimate's vectors."""
 
-    layout: Layout
+    partitioning: Partitioning
     profile: Profile
     goal: Goal
     estimate: Estimate
@@ -35,45 +34,58 @@ class Components:
 
     @cached_property
     def triplets(self) -> Triplets:
-        dtype, samples_long = self.product.dtype, self.layout.samples_long
+        dtype, samples_long = self.product.dtype, self.partitioning.samples_long
         return measure(self.projection, self.estimate, self.goal, dtype, samples_long, self.zero)
 
     def with_zero_below(self, share: float) -> "Components":
         return replace(self, zero=max(share, ZERO))
 
-    def scores_and_loadings(self, runtime: Runtime, staging: Staging | None) -> tuple[Any, Any]:
+    def scores_and_loadings(
+        self, runtime: Runtime, transaction: OutputTransaction | None
+    ) -> tuple[Any, Any]:
         dtype = self.product.dtype
-        if self.layout.samples_long:
+        if self.partitioning.samples_long:
             return self.product, self.estimate.vectors.astype(dtype)
         triplets = self.triplets
         to_loadings = triplets.to_unit * signs(self.projection.pivots[None])
         scores = (self.projection.back @ to_loadings).astype(dtype)
         rewrite = _Rewrite(self.product, to_loadings.astype(dtype), triplets.rank)
-        if staging is None or not isinstance(self.product, StoredArray):
-            return scores, rewrite.loadings(slice(0, self.layout.long))
+        if transaction is None or not isinstance(self.product, StoredArray):
+            return scores, rewrite.loadings(slice(0, self.partitioning.long))
         shape, rows = self.product.shape, self.product.chunk_rows
-        target = runtime.call(create_array, staging, "loadings", shape, dtype, rows)
-        task, layout = replace(rewrite, target=target), self.layout
-        runtime.fold("", task, layout.spans, _nothing, bytes_per_row=0, threads=layout.threads)
+        target = runtime.call(create_array, transaction, "loadings", shape, dtype, rows)
+        task, partitioning = replace(rewrite, target=target), self.partitioning
+        runtime.fold(
+            "",
+            task,
+            partitioning.partitions,
+            _nothing,
+            bytes_per_row=0,
+            threads=partitioning.threads,
+        )
         return scores, target
 
 
 def project(
-    matrix: StreamedMatrix, estimate: Estimate, goal: Goal, staging: Staging | None
+    matrix: StreamedMatrix, estimate: Estimate, goal: Goal, transaction: OutputTransaction | None
 ) -> Components:
-    layout, profile, k = matrix.layout, matrix.profile, len(estimate.values)
-    constant = profile.squares == 0 if layout.samples_long else np.zeros(layout.short, bool)
+    partitioning, profile, k = matrix.partitioning, matrix.profile, len(estimate.values)
+    constant = (
+        profile.squares == 0 if partitioning.samples_long else np.zeros(partitioning.short, bool)
+    )
     estimate = estimate._replace(vectors=_tidied(estimate, constant))
     product = norms = None
-    if staging:
-        rows, call = layout.output_rows(k * matrix.dtype.itemsize), matrix.runtime.call
-        name = "scores" if layout.samples_long else "unscaled_loadings"
-        product = call(create_array, staging, name, (layout.long, k), matrix.dtype, rows)
-        if layout.samples_long:
-            norms = call(create_array, staging, "squared_norm", (layout.long,), np.float64, rows)
+    if transaction:
+        rows, call = partitioning.output_rows(k * matrix.dtype.itemsize), matrix.runtime.call
+        name = "scores" if partitioning.samples_long else "unscaled_loadings"
+        product = call(create_array, transaction, name, (partitioning.long, k), matrix.dtype, rows)
+        if partitioning.samples_long:
+            norms = call(
+                create_array, transaction, "squared_norm", (partitioning.long,), np.float64, rows
+            )
     found = matrix.project(estimate.vectors, product, norms)
     return Components(
-        layout,
+        partitioning,
         profile,
         goal,
         estimate,
@@ -101,8 +113,8 @@ class _Rewrite:
     rank: int
     target: Any = None
 
-    def __call__(self, span: slice, _: Any) -> None:
-        for rows in cut(span, self.target.chunk_rows):
+    def __call__(self, partition: slice, _: Any) -> None:
+        for rows in cut(partition, self.target.chunk_rows):
             self.target.write(rows, self.loadings(rows))
 
     def loadings(self, rows: slice) -> np.ndarray:

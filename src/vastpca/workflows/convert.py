@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from vastpca.formats.model import Part
+from vastpca.collection.dataset import Part
 from vastpca.options import CONVERT_OPTIONS
 from vastpca.sources.locations import absolute, redacted
 from vastpca.workflows.job import Job

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from vastpca.formats.model import Dataset
-from vastpca.results.record import Record
-from vastpca.sources.low_rank import LowRank, Subtracted
+from vastpca.collection.dataset import Dataset
+from vastpca.sources.views.low_rank import LowRank, Subtracted
+from vastpca.store.record import Record
 from vastpca.streaming.products import Standardised
 from vastpca.workflows.gaps import regress
 from vastpca.workflows.job import Job

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vastpca.collection.dataset import Dataset
 from vastpca.errors import BudgetError
-from vastpca.formats.model import Dataset
 from vastpca.kernels.buffers import Buffers
+from vastpca.runtime import machine
+from vastpca.runtime.progress import size_text
 from vastpca.sources.base import Source
-from vastpca.sources.views import transpose
-from vastpca.streaming import machine
-from vastpca.streaming.progress import size_text
-from vastpca.streaming.tiling import Tiling
+from vastpca.sources.views.selected import transpose
+from vastpca.streaming.rechunk import Tiling
 from vastpca.workflows.convert import Conversion
 from vastpca.workflows.job import Job
 from vastpca.workflows.preprocess import naming_cells
@@ -56,7 +56,7 @@ def written(job: Job, dataset: Dataset, shape: tuple[int, int], dtype: np.dtype)
 def gathered(job: Job, source: Source) -> np.ndarray:
     resources = job.runtime.resources()
     size = source.shape[0] * source.shape[1] * source.dtype.itemsize
-    if 3 * size > min(job.room, resources.driver_room or job.room):
+    if 3 * size > min(job.room, resources.driver_free or job.room):
         raise BudgetError(
             f"The matrix takes {size_text(size)}, too much to hold as a table. Give an output that "
             "ends in .zarr."

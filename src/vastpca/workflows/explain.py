@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from vastpca.formats.model import Dataset
-from vastpca.results.record import Record
+from vastpca.collection.dataset import Dataset
+from vastpca.store.record import Record
 from vastpca.workflows.delivery import gathered
 from vastpca.workflows.job import Job
 from vastpca.workflows.project import filled

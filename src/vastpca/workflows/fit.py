@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vastpca.collection.scales import value_scales
 from vastpca.errors import InputError
-from vastpca.formats.values import value_scales
-from vastpca.results.publishing import Staging
-from vastpca.results.record import Record
-from vastpca.results.store import load_record, open_record, write_record
+from vastpca.store.publishing import OutputTransaction
+from vastpca.store.record import Record
+from vastpca.store.result import load_record, open_record, write_record
 from vastpca.streaming.checkpoints import Checkpoints
 from vastpca.workflows.gaps import learn
 from vastpca.workflows.job import Job
@@ -28,27 +28,29 @@ def fit(job: Job) -> Record:
         record = _fitted(job, None)
         job.check_unchanged()
         return record
-    with job.publishing(identity(job)) as staging:
-        record = _fitted(job, staging)
-        runtime.call(write_record, staging, record.arrays, record.attrs, record.sheet)
+    with job.publishing(identity(job)) as transaction:
+        record = _fitted(job, transaction)
+        runtime.call(write_record, transaction, record.arrays, record.attrs, record.sheet)
     try:
-        return open_record(output, staging.run)
+        return open_record(output, transaction.run)
     except InputError:
         # The workers can see the store, and this machine sees none, or another by that name.
-        return runtime.call(load_record, output, staging.run)
+        return runtime.call(load_record, output, transaction.run)
 
 
-def _fitted(job: Job, staging: Staging | None) -> Record:
+def _fitted(job: Job, transaction: OutputTransaction | None) -> Record:
     start = time.perf_counter()
-    checkpoints = Checkpoints(job.runtime, staging, job.options.resume)
+    checkpoints = Checkpoints(job.runtime, transaction, job.options.resume)
     steps = Preprocessor(job, checkpoints)
-    solution = solve(job, steps.prepare(), checkpoints, staging)
-    record, dataset = _record(job, solution, staging), solution.prepared.dataset
+    solution = solve(job, steps.prepare(), checkpoints, transaction)
+    record, dataset = _record(job, solution, transaction), solution.prepared.dataset
     missing, more = record.attrs["missing_values"], remembered(job, dataset, steps.normalization)
     if missing and job.options.missing == "lowrank":
         model, note = learn(job, dataset.source, record)
         dataset = replace(dataset, source=model.fill(job, dataset.source)[0]).noting(note)
-        record = _record(job, solve(job, steps.ready(dataset), checkpoints, staging), staging)
+        record = _record(
+            job, solve(job, steps.ready(dataset), checkpoints, transaction), transaction
+        )
         more |= model.arrays()
     attrs = record.attrs | {
         "value_scales": _value_scales(job),
@@ -67,12 +69,12 @@ def _value_scales(job: Job) -> list[Any]:
     return call(value_scales, dataset.source, first_log, job.options.log)
 
 
-def _record(job: Job, solution: Solution, staging: Staging | None) -> Record:
+def _record(job: Job, solution: Solution, transaction: OutputTransaction | None) -> Record:
     dataset, components = solution.prepared.dataset, solution.components
-    scores, loadings = components.scores_and_loadings(job.runtime, staging)
+    scores, loadings = components.scores_and_loadings(job.runtime, transaction)
 
     n, p = dataset.source.shape
-    (moments, standard, squares), triplets = components.profile, components.triplets
+    (moments, standardization, squares), triplets = components.profile, components.triplets
     variance = triplets.singular_values**2 / (n - 1)
     total = float(squares.sum() / (n - 1))
     arrays: dict[str, Any] = {
@@ -82,17 +84,17 @@ def _record(job: Job, solution: Solution, staging: Staging | None) -> Record:
         "explained_variance_ratio": variance / (total or 1),
         "singular_values": triplets.singular_values,
         "residual": triplets.residuals,
-        "mean": standard.mean,
-        "scale": np.ones(p) if standard.weight is None else 1 / standard.weight,
-        "fill": standard.fill,
+        "mean": standardization.mean,
+        "scale": np.ones(p) if standardization.weight is None else 1 / standardization.weight,
+        "fill": standardization.fill,
         "feature_variance": squares / (n - 1),
         "squared_norm": components.squared_norm,
         "sample": dataset.samples,
         "feature": dataset.features,
         "component": pd.Index([f"PC{number + 1}" for number in range(len(variance))]),
     }
-    if standard.sample_mean is not None:
-        arrays["sample_mean"] = standard.sample_mean
+    if standardization.sample_mean is not None:
+        arrays["sample_mean"] = standardization.sample_mean
     if missing := int(n * p - moments.observed.sum()):
         dataset = dataset.noting(f"Filled {missing:,} missing values with their feature's mean.")
     attrs = provenance(job) | {

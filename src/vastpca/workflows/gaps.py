@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vastpca.errors import BudgetError
-from vastpca.results.record import Record
+from vastpca.runtime.progress import size_text
 from vastpca.sources.base import Source
-from vastpca.sources.low_rank import Filled, LowRank
+from vastpca.sources.views.low_rank import Filled, LowRank
+from vastpca.store.record import Record
 from vastpca.streaming.products import Standardised
-from vastpca.streaming.progress import size_text
 from vastpca.workflows.job import Job
 from vastpca.workflows.products import multiply
 
@@ -164,7 +164,7 @@ def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def _reserve(job: Job, lines: int, rank: int) -> int:
     """The bytes of the factors and their working copies, if there is room for them."""
     resources, need = job.resources, _FACTORS_HELD * lines * rank * 8
-    room = resources.driver_room or max(resources.memory - resources.held, 0)
+    room = resources.driver_free or max(resources.memory - resources.held, 0)
     if need > room:
         raise BudgetError(
             f"Estimating missing values from {rank} components takes {size_text(need)}, and "

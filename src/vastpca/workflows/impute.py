@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from vastpca.formats.model import Dataset
-from vastpca.results.record import Record
+from vastpca.collection.dataset import Dataset
+from vastpca.store.record import Record
 from vastpca.workflows.gaps import GapModel, learn
 from vastpca.workflows.job import Job
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vastpca.collection.dataset import Dataset
 from vastpca.errors import listing
-from vastpca.formats.model import Dataset
 from vastpca.planning.plan import Plan
-from vastpca.planning.planner import Demand, plan_fit, plan_survey
-from vastpca.streaming.ranges import SampleRanges
+from vastpca.planning.planner import Problem, plan_fit, plan_statistics
+from vastpca.streaming.statistics import SampleRanges
 from vastpca.workflows.job import Job
 from vastpca.workflows.preprocess import check_shape, transformed, transposed
 
@@ -54,7 +54,7 @@ class Inspection:
             "precision": plan.method.dtype.name,
             "n_components": plan.method.components,
             "passes": plan.passes,
-            "tasks": plan.layout.n_spans,
+            "tasks": plan.partitioning.n_partitions,
             "memory": plan.memory,
             "budget": plan.budget,
         }
@@ -73,8 +73,8 @@ def inspect(job: Job, values: bool) -> Inspection:
     planned = transformed(listed.take(features=kept), factors, options.log)
     planned = transposed(planned) if options.transpose else planned
     check_shape(planned, options)
-    demand = replace(Demand.of(planned.source.shape, options), stored=True)
-    plan = plan_fit(planned.source, demand, job.resources)
+    problem = replace(Problem.of(planned.source.shape, options), stored=True)
+    plan = plan_fit(planned.source, problem, job.resources)
     plan = replace(plan, passes=plan.passes + _passes_before(job, plan))
     return Inspection(listed, plan, _values(job, listed) if values else None)
 
@@ -85,17 +85,25 @@ def _passes_before(job: Job, plan: Plan) -> int:
     by_sample = options.center in ("samples", "both")
     selects = (options.top_variable or np.inf) < len(job.listed.features)
     reused = selects and options.variable_by == "variance" and not options.transpose
-    scales_first = options.scale and plan.method.krylov and plan.layout.samples_long
+    scales_first = options.scale and plan.method.krylov and plan.partitioning.samples_long
     measures = bool(by_sample or options.missing == "drop" or scales_first) and not reused
     return (options.normalize is not None) + selects + measures + 2 * by_sample
 
 
 def _values(job: Job, dataset: Dataset) -> pd.DataFrame:
-    source, layout = dataset.source, plan_survey(dataset.source, job.resources).layout
-    task = SampleRanges(source, layout)
-    size = layout.short * source.bytes_per_cell
+    source, partitioning = (
+        dataset.source,
+        plan_statistics(dataset.source, job.resources).partitioning,
+    )
+    task = SampleRanges(source, partitioning)
+    size = partitioning.short * source.bytes_per_cell
     low, high, missing = job.runtime.fold(
-        "value ranges", task, layout.spans, task.merge, bytes_per_row=size, threads=layout.threads
+        "value ranges",
+        task,
+        partitioning.partitions,
+        task.merge,
+        bytes_per_row=size,
+        threads=partitioning.threads,
     )
     files = np.array([part.name for part in dataset.parts], object)[dataset.origins]
     table = pd.DataFrame({"file": files, "min": low, "max": high, "missing": missing.astype(int)})

@@ -12,17 +12,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from vastpca.collection.dataset import Dataset
+from vastpca.collection.inputs import Input, resolve_inputs
+from vastpca.collection.open import open_dataset
 from vastpca.errors import ClusterError, InputError, OutputError, listing
-from vastpca.formats.collection import open_dataset
-from vastpca.formats.inputs import Input, resolve_inputs
-from vastpca.formats.model import Dataset
 from vastpca.options import PATH_OPTIONS, Options
-from vastpca.results import publishing
-from vastpca.results.owners import Owner, is_running, this_process
-from vastpca.results.publishing import Staging
+from vastpca.runtime.base import Resources, Runtime, ThreadRuntime
+from vastpca.runtime.choice import open_runtime
+from vastpca.runtime.processes import Owner, is_running, this_process
 from vastpca.sources.locations import absolute, is_url
-from vastpca.streaming.attach import open_runtime
-from vastpca.streaming.runtime import Resources, Runtime, ThreadRuntime
+from vastpca.store import publishing
+from vastpca.store.publishing import OutputTransaction
 from vastpca.workflows import selection
 
 _SCRATCH_PREFIX, _OWNER_FILE = ".vastpca-", "owner.json"
@@ -78,7 +78,7 @@ class Job:
         """Those of `--features`."""
         ids = self.options.features
         if isinstance(ids, str):
-            from vastpca.formats.sheets import read_ids
+            from vastpca.collection.sheets import read_ids
 
             return self.runtime.call(read_ids, ids)
         return None if ids is None else [str(name) for name in ids]
@@ -108,23 +108,23 @@ class Job:
         return _room(self.runtime)
 
     @contextmanager
-    def publishing(self, identity: dict[str, Any] | None = None) -> Iterator[Staging]:
+    def publishing(self, identity: dict[str, Any] | None = None) -> Iterator[OutputTransaction]:
         """A place to build the output in, which replaces it only if the block ends well.
 
         With an identity, a run that was stopped or lost its cluster is left for `--resume`.
         """
         runtime, options = self.runtime, self.options
-        staging = runtime.call(
+        transaction = runtime.call(
             _begin, options, _locations(self.inputs, options), identity, this_process()
         )
         try:
-            runtime.everywhere(staging.check_visible)
-            yield staging
+            runtime.everywhere(transaction.check_visible)
+            yield transaction
             self.check_unchanged()
-            runtime.call(staging.publish)
+            runtime.call(transaction.publish)
         except BaseException as error:
             resumable = identity and isinstance(error, KeyboardInterrupt | ClusterError)
-            runtime.tidy(staging.release if resumable else staging.discard)
+            runtime.tidy(transaction.release if resumable else transaction.discard)
             if resumable:
                 error.add_note("Repeat the command with --resume to continue.")
             raise
@@ -216,7 +216,7 @@ def _check_output(options: Options, inputs: list[str]) -> None:
     publishing.check(options.output or "", inputs=inputs, overwrite=options.overwrite)
 
 
-def _begin(options: Options, inputs: list[str], identity: Any, owner: Owner) -> Staging:
+def _begin(options: Options, inputs: list[str], identity: Any, owner: Owner) -> OutputTransaction:
     return publishing.begin(
         options.output or "",
         inputs=inputs,

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vastpca.collection.dataset import Dataset
 from vastpca.errors import InputError, listing
-from vastpca.formats.model import Dataset
-from vastpca.results.record import Record
+from vastpca.store.record import Record
 from vastpca.workflows.job import Job
 from vastpca.workflows.preprocess import Normalization
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from vastpca.formats.model import Dataset
-from vastpca.results.record import Record
-from vastpca.sources.low_rank import LowRank, Subtracted
-from vastpca.sources.shuffled import Shuffled
+from vastpca.collection.dataset import Dataset
+from vastpca.sources.views.low_rank import LowRank, Subtracted
+from vastpca.sources.views.shuffled import Shuffled
+from vastpca.store.record import Record
 from vastpca.streaming.checkpoints import Checkpoints
 from vastpca.workflows.job import Job
 from vastpca.workflows.preprocess import Preprocessor

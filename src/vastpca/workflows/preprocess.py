@@ -9,17 +9,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from vastpca.collection.dataset import Dataset
 from vastpca.errors import BadValueError, DomainError, InputError
-from vastpca.formats.model import Dataset
-from vastpca.kernels.block import Standard
+from vastpca.kernels.block import Standardization
 from vastpca.kernels.moments import Moments
 from vastpca.options import Options
-from vastpca.planning.planner import plan_survey
-from vastpca.sources.transformed import Transformed
-from vastpca.sources.views import transpose
+from vastpca.planning.planner import plan_statistics
+from vastpca.sources.views.selected import transpose
+from vastpca.sources.views.transformed import Transformed
 from vastpca.streaming.checkpoints import Checkpoints
 from vastpca.streaming.matrix import StreamedMatrix
-from vastpca.streaming.profile import Profile, Recipe
+from vastpca.streaming.profile import Profile, Standardizer
 from vastpca.streaming.reader import Reader
 from vastpca.workflows import selection
 from vastpca.workflows.job import Job
@@ -30,19 +30,19 @@ class Prepared:
     """Points x dimensions, normalised and logged, with what is known so far of their moments."""
 
     dataset: Dataset
-    recipe: Recipe
+    standardizer: Standardizer
     moments: Moments | None = None
-    by_sample: Standard | None = None  # if samples are centred; the moments then follow that
+    by_sample: Standardization | None = None  # if samples are centred; the moments then follow that
 
     def profile(self, dtype: np.dtype) -> Profile | None:
         if self.moments is None:
             return None
-        profile = self.recipe.profile(self.moments, dtype)
+        profile = self.standardizer.profile(self.moments, dtype)
         if self.by_sample is None:
             return profile
         fill, _, _, sample_mean = self.by_sample
         return profile._replace(
-            standard=profile.standard._replace(fill=fill, sample_mean=sample_mean)
+            standardization=profile.standardization._replace(fill=fill, sample_mean=sample_mean)
         )
 
     def with_values(self, moments: Moments, complete: bool = False) -> "Prepared":
@@ -74,17 +74,17 @@ class Preprocessor:
     def ready(self, dataset: Dataset, moments: Moments | None = None) -> Prepared:
         """The steps from the missing values on."""
         options = self._options
-        recipe = Recipe(
+        standardizer = Standardizer(
             len(dataset.samples),
             center=options.center in ("features", "both"),
             scale=options.scale,
             refuse_missing=options.missing == "error",
         )
         # Where missing values are refused, a later pass has to look for them.
-        prepared = Prepared(dataset, recipe, None if recipe.refuse_missing else moments)
+        prepared = Prepared(dataset, standardizer, None if standardizer.refuse_missing else moments)
         by_sample = options.center in ("samples", "both")
         if prepared.moments or by_sample or options.missing == "drop":
-            with self.survey(dataset, recipe, swapped=options.transpose) as matrix:
+            with self.survey(dataset, standardizer, swapped=options.transpose) as matrix:
                 moments = prepared.moments or matrix.moments()
             prepared = prepared.with_values(moments, complete=options.missing == "drop")
         return self._centred_by_sample(prepared) if by_sample else prepared
@@ -108,14 +108,17 @@ class Preprocessor:
     def survey(
         self,
         dataset: Dataset,
-        recipe: Recipe | None = None,
+        standardizer: Standardizer | None = None,
         profile: Profile | None = None,
         swapped: bool = False,
     ) -> Iterator[StreamedMatrix]:
         """The data as a matrix for passes that only measure it."""
-        runtime, recipe = self._job.runtime, recipe or Recipe(len(dataset.samples))
-        plan = plan_survey(dataset.source, self._job.resources)
-        reader = Reader(dataset.source, plan.layout, plan.method.dtype, recipe)
+        runtime, standardizer = (
+            self._job.runtime,
+            standardizer or Standardizer(len(dataset.samples)),
+        )
+        plan = plan_statistics(dataset.source, self._job.resources)
+        reader = Reader(dataset.source, plan.partitioning, plan.method.dtype, standardizer)
         with naming_cells(dataset, swapped):
             yield StreamedMatrix(reader, runtime, self._checkpoints, profile)
 
@@ -140,7 +143,7 @@ class Preprocessor:
         assert moments, "prepare has measured them"
         with self.survey(dataset) as matrix:
             sample_mean = matrix.totals(moments.mean)[0] / len(dataset.features)
-        both = Standard(moments.mean, moments.mean - sample_mean.mean(), None, sample_mean)
+        both = Standardization(moments.mean, moments.mean - sample_mean.mean(), None, sample_mean)
         with self.survey(dataset, profile=Profile(moments, both, moments.squares)) as matrix:
             squares = matrix.feature_squares()
         # A feature that only follows the sample means is now constant, but for rounding.

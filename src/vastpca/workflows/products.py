@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from vastpca.planning.planner import plan_survey
-from vastpca.results.publishing import Staging
-from vastpca.results.store import create_array
+from vastpca.planning.planner import plan_statistics
+from vastpca.store.publishing import OutputTransaction
+from vastpca.store.result import create_array
 from vastpca.streaming.products import Product, ProductPass, Standardised
 from vastpca.workflows.job import Job
 
@@ -20,7 +20,7 @@ def multiply(
     *,
     offset: np.ndarray | None = None,
     with_squares: bool = False,
-    staging: Staging | None = None,
+    transaction: OutputTransaction | None = None,
     reserve: int = 0,
 ) -> Product:
     """See `ProductPass`. With a staging place, the product becomes its `scores`.
@@ -30,16 +30,23 @@ def multiply(
     runtime, source, k = job.runtime, matrix.source, operand.shape[1]
     resources = job.resources
     resources = replace(resources, held=resources.held + operand.nbytes + reserve)
-    layout = plan_survey(source, resources, k, stored=staging is not None).layout
-    task = ProductPass(matrix, layout, operand, axis, offset, with_squares)
-    if staging:
+    partitioning = plan_statistics(
+        source, resources, k, stored=transaction is not None
+    ).partitioning
+    task = ProductPass(matrix, partitioning, operand, axis, offset, with_squares)
+    if transaction:
         shape = source.shape[axis], k
         rows = task.output_rows if task.streamed else shape[0]
-        sink = runtime.call(create_array, staging, "scores", shape, operand.dtype, rows)
+        sink = runtime.call(create_array, transaction, "scores", shape, operand.dtype, rows)
         task = replace(task, sink=sink)
-    size = layout.short * source.bytes_per_cell
+    size = partitioning.short * source.bytes_per_cell
     product = runtime.fold(
-        title, task, layout.spans, task.merge, bytes_per_row=size, threads=layout.threads
+        title,
+        task,
+        partitioning.partitions,
+        task.merge,
+        bytes_per_row=size,
+        threads=partitioning.threads,
     )
     if task.sink and product.pieces:
         runtime.call(task.sink.write, slice(None), product.values.astype(operand.dtype))

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from vastpca.collection.dataset import Dataset
 from vastpca.errors import InputError
-from vastpca.formats.model import Dataset
-from vastpca.results.publishing import Staging
-from vastpca.results.record import Record
-from vastpca.results.store import write_record
+from vastpca.store.publishing import OutputTransaction
+from vastpca.store.record import Record
+from vastpca.store.result import write_record
 from vastpca.streaming.products import Standardised
 from vastpca.workflows.convert import Conversion
 from vastpca.workflows.delivery import frame_attrs, origin, written
@@ -42,11 +42,11 @@ def project(job: Job, record: Record, k: int) -> pd.DataFrame | Conversion:
         frame = pd.DataFrame(scores, dataset.samples.rename("sample"), components, copy=False)
         frame.attrs = frame_attrs(dataset) | {"coverage": coverage}
         return frame
-    with job.publishing() as staging:
-        dataset, coverage, _ = _projected(job, record, replayed, k, staging)
+    with job.publishing() as transaction:
+        dataset, coverage, _ = _projected(job, record, replayed, k, transaction)
         attrs = origin(job, dataset) | {"coverage": coverage}
         labels = {"sample": dataset.samples, "component": components}
-        job.runtime.call(write_record, staging, labels, attrs, dataset.sheet)
+        job.runtime.call(write_record, transaction, labels, attrs, dataset.sheet)
     return written(job, dataset, (len(dataset.samples), k), record.arrays["loadings"].dtype)
 
 
@@ -58,10 +58,10 @@ def fitted_data(job: Job, record: Record, points: np.ndarray | None = None) -> D
     n = record.n_samples
     few = np.arange(min(n, _CHECKED_SAMPLES)) if points is None else points
     replayed = replay(job, record, few)
-    span = slice(few[0], few[-1] + 1)
+    partition = slice(few[0], few[-1] + 1)
     found = _projected(job, record, replayed, record.n_components).scores
-    size = np.sqrt(record.arrays["squared_norm"][span].sum() + record.total_variance)
-    if np.linalg.norm(found - record.arrays["scores"][span]) > 1e-3 * size:
+    size = np.sqrt(record.arrays["squared_norm"][partition].sum() + record.total_variance)
+    if np.linalg.norm(found - record.arrays["scores"][partition]) > 1e-3 * size:
         raise InputError(
             f"{job.dataset.parts[0].name} does not give the stored scores, so it is not the data "
             "that was fitted. Give that data, or fit this one."
@@ -83,7 +83,11 @@ def filled(job: Job, record: Record, replayed: Replayed) -> Dataset:
 
 
 def _projected(
-    job: Job, record: Record, replayed: Replayed, k: int, staging: Staging | None = None
+    job: Job,
+    record: Record,
+    replayed: Replayed,
+    k: int,
+    transaction: OutputTransaction | None = None,
 ) -> Projected:
     present, p = replayed.present, record.n_features
     fill, mean, scale = (record.arrays[name][:][present] for name in ("fill", "mean", "scale"))
@@ -96,7 +100,7 @@ def _projected(
         level = (1 / scale) @ weights
         weights, offset = weights - np.outer(scale, level / p), offset - fill.mean() * level
     with naming_cells(dataset, job.options.transpose):
-        product = multiply(job, "scores", matrix, weights, offset=offset, staging=staging)
+        product = multiply(job, "scores", matrix, weights, offset=offset, transaction=transaction)
     if product.missing:
         dataset = dataset.noting(f"Filled {product.missing:,} missing values with the fit's means.")
     if len(present) < p:
@@ -104,7 +108,7 @@ def _projected(
             f"Coverage: {len(present):,} of the result's {p:,} features ({len(present) / p:.2%}). "
             "The scores are least squares on those."
         )
-    scores = None if staging else product.values.astype(weights.dtype, copy=False)
+    scores = None if transaction else product.values.astype(weights.dtype, copy=False)
     return Projected(dataset, len(present) / p, scores)
 
 

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vastpca.formats.model import Dataset
-from vastpca.results.record import Record
-from vastpca.sources.low_rank import LowRank
+from vastpca.collection.dataset import Dataset
+from vastpca.sources.views.low_rank import LowRank
+from vastpca.store.record import Record
 
 if TYPE_CHECKING:
     import dask.array

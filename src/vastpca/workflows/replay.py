@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vastpca.collection.dataset import Dataset
+from vastpca.collection.inputs import Input
+from vastpca.collection.open import open_dataset
+from vastpca.collection.scales import check_same_scale, value_scales
 from vastpca.errors import InputError, OptionError, listing
-from vastpca.formats.collection import open_dataset
-from vastpca.formats.inputs import Input
-from vastpca.formats.model import Dataset
-from vastpca.formats.values import check_same_scale, value_scales
 from vastpca.options import Options
-from vastpca.results import publishing
-from vastpca.results.record import Record
 from vastpca.sources.locations import redacted
+from vastpca.store import publishing
+from vastpca.store.record import Record
 from vastpca.workflows.job import Job, Scratch, open_job
 from vastpca.workflows.matching import opened_features, positions
 from vastpca.workflows.preprocess import Preprocessor, transformed, transposed

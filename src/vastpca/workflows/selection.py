@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from vastpca.collection.dataset import Dataset
 from vastpca.errors import InputError, listing
-from vastpca.formats.model import Dataset
 from vastpca.kernels.moments import Moments
 
 

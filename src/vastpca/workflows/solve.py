@@ -8,16 +8,16 @@ import numpy as np
 from vastpca.errors import AccuracyError, BudgetError, RangeError
 from vastpca.planning.cost import between_passes
 from vastpca.planning.plan import Plan
-from vastpca.planning.planner import FLOAT32, FLOAT64, Demand, plan_fit
-from vastpca.results.publishing import Staging
+from vastpca.planning.planner import FLOAT32, FLOAT64, Problem, plan_fit
+from vastpca.runtime.machine import one_blas_thread
 from vastpca.solvers.goal import GUARD, TooFewComponentsError
 from vastpca.solvers.gram import gram
 from vastpca.solvers.randomized import RepeatedEigenvalueError, StepLimitError, randomized
 from vastpca.solvers.tsqr import tsqr
 from vastpca.sources.base import Source
-from vastpca.sources.views import transpose
+from vastpca.sources.views.selected import transpose
+from vastpca.store.publishing import OutputTransaction
 from vastpca.streaming.checkpoints import Checkpoints
-from vastpca.streaming.machine import one_blas_thread
 from vastpca.streaming.matrix import StreamedMatrix
 from vastpca.streaming.profile import EmptyFeaturesError
 from vastpca.streaming.reader import Reader
@@ -45,52 +45,58 @@ class _ShortfallError(Exception):
 
 
 def solve(
-    job: Job, prepared: Prepared, checkpoints: Checkpoints, staging: Staging | None
+    job: Job, prepared: Prepared, checkpoints: Checkpoints, transaction: OutputTransaction | None
 ) -> Solution:
-    demand = replace(Demand.of(prepared.dataset.source.shape, job.options), stored=bool(staging))
-    plan = plan_fit(prepared.dataset.source, demand, job.resources)
+    problem = replace(
+        Problem.of(prepared.dataset.source.shape, job.options), stored=bool(transaction)
+    )
+    plan = plan_fit(prepared.dataset.source, problem, job.resources)
     while True:
         dataset = prepared.dataset
         try:
             with naming_cells(dataset, job.options.transpose):
                 if not plan.method.staged:
                     with _driver_threads(plan):
-                        components = _attempt(job, prepared, plan, demand, checkpoints, staging)
+                        components = _attempt(
+                            job, prepared, plan, problem, checkpoints, transaction
+                        )
                     return Solution(prepared, plan, components)
                 source = _staged(job, dataset.source, plan)
             prepared = replace(prepared, dataset=replace(dataset, source=source))
-            demand = replace(demand, may_stage=False)
+            problem = replace(problem, may_stage=False)
         except EmptyFeaturesError as empty:
             prepared = prepared.with_values(empty.moments)
-            demand = replace(
-                demand, goal=Demand.of(prepared.dataset.source.shape, job.options).goal
+            problem = replace(
+                problem, goal=Problem.of(prepared.dataset.source.shape, job.options).goal
             )
         except TooFewComponentsError:
-            room = min(4 * demand.goal.room, demand.goal.existing)
-            demand = replace(demand, goal=replace(demand.goal, room=room))
+            room = min(4 * problem.goal.room, problem.goal.existing)
+            problem = replace(problem, goal=replace(problem.goal, room=room))
         except RepeatedEigenvalueError:
-            demand = replace(demand, least_width=demand.goal.room + GUARD)
+            problem = replace(problem, least_width=problem.goal.room + GUARD)
         except RangeError:
-            if demand.dtype == FLOAT64:
+            if problem.dtype == FLOAT64:
                 raise
-            demand = replace(demand, dtype=FLOAT64)
+            problem = replace(problem, dtype=FLOAT64)
         except StepLimitError:
-            if not (exact := _instead(job, dataset.source, demand, "gram")):
+            if not (exact := _instead(job, dataset.source, problem, "gram")):
                 raise _too_flat(job) from None
-            demand = exact
+            problem = exact
         except _ShortfallError as shortfall:
-            if demand.dtype == FLOAT32 or shortfall.components is None:
-                demand = replace(demand, dtype=FLOAT64)
-            elif plan.solver != "tsqr" and (exact := _instead(job, dataset.source, demand, "tsqr")):
-                demand = exact
+            if problem.dtype == FLOAT32 or shortfall.components is None:
+                problem = replace(problem, dtype=FLOAT64)
+            elif plan.solver != "tsqr" and (
+                exact := _instead(job, dataset.source, problem, "tsqr")
+            ):
+                problem = exact
             else:
                 return Solution(prepared, plan, _last_resort(job, plan, shortfall.components))
-        plan = plan_fit(prepared.dataset.source, demand, job.resources)
+        plan = plan_fit(prepared.dataset.source, problem, job.resources)
 
 
 def _driver_threads(plan: Plan) -> AbstractContextManager[None]:
     """BLAS threads spin for a while after their work, on the cores that the next pass needs."""
-    brief = plan.layout.n_spans > 1 and between_passes(plan.method) < _BRIEF_SECONDS
+    brief = plan.partitioning.n_partitions > 1 and between_passes(plan.method) < _BRIEF_SECONDS
     return one_blas_thread() if brief else nullcontext()
 
 
@@ -98,13 +104,17 @@ def _attempt(
     job: Job,
     prepared: Prepared,
     plan: Plan,
-    demand: Demand,
+    problem: Problem,
     checkpoints: Checkpoints,
-    staging: Staging | None,
+    transaction: OutputTransaction | None,
 ) -> Components:
-    method, goal = plan.method, demand.goal
+    method, goal = plan.method, problem.goal
     reader = Reader(
-        method.source, plan.layout, method.dtype, prepared.recipe, compiled=method.compiled
+        method.source,
+        plan.partitioning,
+        method.dtype,
+        prepared.standardizer,
+        compiled=method.compiled,
     )
     matrix = StreamedMatrix(reader, job.runtime, checkpoints, prepared.profile(method.dtype))
     if method.krylov:
@@ -117,7 +127,7 @@ def _attempt(
             values = estimate.values
             if method.dtype == FLOAT32 and values[-1] < _FLOAT32_RANGE * values[0]:
                 raise _ShortfallError
-            components = project(matrix, estimate, goal, staging)
+            components = project(matrix, estimate, goal, transaction)
             if not components.triplets.unmet.any():
                 return components
     finally:
@@ -125,16 +135,16 @@ def _attempt(
     raise _ShortfallError(components)
 
 
-def _instead(job: Job, source: Source, demand: Demand, solver: str) -> Demand | None:
+def _instead(job: Job, source: Source, problem: Problem, solver: str) -> Problem | None:
     """The demand with another solver, if the choice is ours and that one fits in memory."""
     if job.options.solver != "auto":
         return None
-    demand = replace(demand, solvers=(solver,))
+    problem = replace(problem, solvers=(solver,))
     try:
-        plan_fit(source, demand, job.resources)
+        plan_fit(source, problem, job.resources)
     except BudgetError:
         return None
-    return demand
+    return problem
 
 
 def _too_flat(job: Job) -> AccuracyError:
@@ -167,7 +177,7 @@ def _last_resort(job: Job, plan: Plan, components: Components) -> Components:
 
 
 def _staged(job: Job, source: Source, plan: Plan) -> Source:
-    from vastpca.streaming.staging import staged
+    from vastpca.streaming.rechunk import staged
 
     orient = (lambda same: same) if plan.method.samples_long else transpose
     threads = job.resources.threads

@@ -10,16 +10,15 @@ from numcodecs import Blosc
 
 from vastpca.errors import BudgetError
 from vastpca.kernels.buffers import Buffers
-from vastpca.results.marks import ROOT
-from vastpca.results.places import Place, write_errors
-from vastpca.results.shards import array_metadata, checksum
-from vastpca.results.store import write_record
+from vastpca.runtime.progress import size_text
 from vastpca.sources.base import Source
 from vastpca.sources.pieces import along, cut
-from vastpca.sources.staged import tile_bytes
-from vastpca.streaming.progress import size_text
-from vastpca.streaming.staging import staged
-from vastpca.streaming.tiling import LEAST_TILE_BYTES, Tiling
+from vastpca.sources.scratch import tile_bytes
+from vastpca.store.arrays import array_metadata, checksum
+from vastpca.store.completion import ROOT
+from vastpca.store.paths import StorePath, write_errors
+from vastpca.store.result import write_record
+from vastpca.streaming.rechunk import LEAST_TILE_BYTES, Tiling, staged
 from vastpca.workflows.job import Job
 
 CHUNK_SIDE = 512
@@ -39,7 +38,7 @@ def write_matrix(
     runtime, chunks = job.runtime, chunk_shape(source.shape)
     # The rest is for the labels and the sheet, and for memory that is freed but not returned.
     room, threads = int(0.7 * job.room), runtime.resources().threads
-    with job.publishing() as staging:
+    with job.publishing() as transaction:
         tiling = _tiling(source, chunks, room, threads)
         if tiling is None or _rereads(source, tiling.tile) > MOST_REREADS:
             source = staged(source, runtime, job.scratch, room, threads)
@@ -52,11 +51,13 @@ def write_matrix(
         # Whole numbers and zeros shrink enough to repay the slower codec; measurements do not.
         codec = "lz4" if source.density is None and source.dtype.kind == "f" else "zstd"
         array = _Array(
-            staging.store / "X", source.shape, source.dtype, chunks, codec, staging.output
+            transaction.store / "X", source.shape, source.dtype, chunks, codec, transaction.output
         )
         runtime.call(array.create)
         tiling.map("writing", array.write, runtime)
-        runtime.call(write_record, staging, {"sample": samples, "feature": features}, attrs, sheet)
+        runtime.call(
+            write_record, transaction, {"sample": samples, "feature": features}, attrs, sheet
+        )
 
 
 def chunk_shape(shape: tuple[int, int]) -> tuple[int, int]:
@@ -109,12 +110,12 @@ def _task_bytes(source: Source, tile: tuple[int, int], chunks: tuple[int, int]) 
 class _Array:
     """The matrix in the store. Its chunks are encoded here, outside zarr-python's event loop."""
 
-    place: Place
+    place: StorePath
     shape: tuple[int, int]
     dtype: np.dtype
     chunks: tuple[int, int]
     codec: str
-    output: Place  # what the user calls the store
+    output: StorePath  # what the user calls the store
 
     def create(self) -> None:
         blosc = {"cname": self.codec, "clevel": 1, "shuffle": "shuffle", "blocksize": 0}

@@ -6,7 +6,7 @@ from scipy import sparse
 import vastpca
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources.arrays import ArraySource
-from vastpca.sources.shuffled import Shuffled
+from vastpca.sources.views.shuffled import Shuffled
 
 
 def whole(source):
@@ -30,7 +30,7 @@ def test_tiles_of_sorted_groups_give_the_same_null_as_whole_features(monkeypatch
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 20)) + np.repeat([[-2], [2]], 200, axis=0)
     result = vastpca.fit(sparse.csr_array(x), 3)
-    monkeypatch.setattr("vastpca.sources.shuffled.TILE_CELLS", 1000)
+    monkeypatch.setattr("vastpca.sources.views.shuffled.TILE_CELLS", 1000)
     table = vastpca.fit(x, 3).parallel_analysis(20)
     null = [np.linalg.eigvalsh(np.cov(rng.permuted(x, axis=0).T))[:-4:-1] for _ in range(20)]
     assert_allclose(table.shuffled_mean, np.mean(null, axis=0), rtol=0.04)
@@ -39,7 +39,7 @@ def test_tiles_of_sorted_groups_give_the_same_null_as_whole_features(monkeypatch
 
 @pytest.mark.parametrize("shape", [(30, 70), (70, 30)])
 def test_every_read_sees_one_shuffle_with_the_same_spread(monkeypatch, shape):
-    monkeypatch.setattr("vastpca.sources.shuffled.TILE_CELLS", 500)
+    monkeypatch.setattr("vastpca.sources.views.shuffled.TILE_CELLS", 500)
     x = np.random.default_rng(0).normal(size=shape)
     source = Shuffled(ArraySource(x), x.mean(axis=0), (0, 1))
     shuffled = whole(source)

@@ -1,0 +1,124 @@
+"""How closely does each feature or sample follow each component, and how much does it add?
+
+Which features drive a component, or one sample's score on it?
+"""
+
+import numpy as np
+import pandas as pd
+
+from vastpca.analysis.lookup import (
+    Axis,
+    Component,
+    Components,
+    component_index,
+    component_indices,
+    is_samples,
+)
+from vastpca.analysis.patterns import unit_scores
+from vastpca.analysis.statistics import reciprocal
+from vastpca.analysis.variance import eigenvalues
+from vastpca.errors import OptionError
+from vastpca.store.record import Record
+
+
+def feature_correlations(record: Record) -> pd.DataFrame:
+    """Each feature's correlation with each component's scores; 0 for a constant feature.
+
+    If the fit did not centre the features, this is the cosine between the two.
+    """
+    covariances = record.loadings * np.sqrt(eigenvalues(record))
+    return _cosines(covariances, record.vector("feature_variance"))
+
+
+def sample_correlations(record: Record) -> pd.DataFrame:
+    """The cosine between each preprocessed sample and each component's loadings."""
+    return _cosines(record.scores, record.vector("squared_norm"))
+
+
+def correlations(record: Record, axis: Axis = "features") -> pd.DataFrame:
+    return sample_correlations(record) if is_samples(axis) else feature_correlations(record)
+
+
+def squared_cosines(record: Record, axis: Axis = "features") -> pd.DataFrame:
+    """The share of each feature's or sample's sum of squares that each component explains."""
+    return correlations(record, axis) ** 2
+
+
+def contributions(record: Record, axis: Axis = "features") -> pd.DataFrame:
+    """The percentage of each component's variance that comes from each feature or sample."""
+    vectors = unit_scores(record) if is_samples(axis) else record.loadings
+    return vectors**2 * (100.0 * (eigenvalues(record) > 0))
+
+
+def _cosines(projections: pd.DataFrame, squared_lengths: pd.Series) -> pd.DataFrame:
+    cosines = projections.to_numpy() * np.sqrt(reciprocal(squared_lengths))[:, None]
+    cosines.clip(-1, 1, out=cosines)
+    return pd.DataFrame(cosines, projections.index, projections.columns, copy=False)
+
+
+def top_features(record: Record, components: Components = None, n: int = 10) -> pd.DataFrame:
+    """Up to `n` features at the positive and `n` at the negative end of each component.
+
+    `contribution` is in percent. A component without variance has no ends, and no rows.
+    """
+    _check_count(n)
+    variances = eigenvalues(record)
+    inverse_variance = reciprocal(record.vector("feature_variance"))
+    rows = []
+    for index in component_indices(record, components):
+        loadings = record.column("loadings", index).astype(np.float64) * (variances[index] > 0)
+        correlations = (loadings * np.sqrt(variances[index] * inverse_variance)).clip(-1, 1)
+        for end, sign in (("positive", 1), ("negative", -1)):
+            rows += [
+                (
+                    record.components[index],
+                    end,
+                    rank,
+                    record.features[at],
+                    loadings[at],
+                    correlations[at],
+                )
+                for rank, at in enumerate(_largest(sign * loadings, n), start=1)
+            ]
+    columns = ["component", "end", "rank", "feature", "loading", "correlation"]
+    table = pd.DataFrame(rows, columns=columns)
+    return table.assign(contribution=100 * table.loading**2)
+
+
+def recipe(record: Record, component: Component = 1, n: int = 5) -> str:
+    """A component as a sum of its `n` strongest features: `PC1 = 0.83 GATA3 + 0.56 XBP1`."""
+    _check_count(n)
+    index = component_index(record, component)
+    loadings = record.column("loadings", index)
+    numbered = record.features.dtype.kind in "iu"
+    terms = [
+        f"{'-' if loadings[at] < 0 else '+'} {abs(loadings[at]):#.2g} "
+        + (f"x[{record.features[at]}]" if numbered else record.features[at])
+        for at in _largest(np.abs(loadings), n)
+    ]
+    if (others := np.count_nonzero(loadings) - len(terms)) > 0:
+        terms.append(f"+ ... ({others:,} more)")
+    return f"{record.components[index]} = {' '.join(terms).removeprefix('+ ')}"
+
+
+def score_breakdown(record: Record, row: np.ndarray, component: Component = 1) -> pd.DataFrame:
+    """One score as a sum over features, the largest term first, from the preprocessed `row`."""
+    loadings = record.column("loadings", component_index(record, component))
+    values = np.asarray(row, dtype=np.float64)
+    table = pd.DataFrame(
+        {"value": values, "loading": loadings, "term": values * loadings}, index=record.features
+    )
+    table = table.sort_values("term", key=np.abs, ascending=False, kind="stable")
+    return table.assign(running_total=table.term.to_numpy().cumsum())
+
+
+def _check_count(n: int) -> None:
+    if not isinstance(n, int | np.integer) or n < 1:
+        raise OptionError(f"-n is {n!r}, but must be a whole number of at least 1.")
+
+
+def _largest(values: np.ndarray, n: int) -> np.ndarray:
+    """The positions of the `n` largest positive values, the earlier first among equals."""
+    cut = np.partition(values, -n)[-n] if n < len(values) else 0
+    candidates = np.flatnonzero((values >= cut) & (values > 0))
+    return candidates[np.argsort(-values[candidates], kind="stable")[:n]]

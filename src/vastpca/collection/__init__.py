@@ -1,0 +1,1 @@
+"""Any number of inputs as one oriented, joined and annotated dataset."""

@@ -1,0 +1,72 @@
+"""What a job receives: all its inputs as one labelled matrix."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vastpca.sources.base import Source
+from vastpca.sources.views.selected import select
+
+
+@dataclass(frozen=True)
+class Part:
+    """What was understood of one input."""
+
+    name: str
+    format: str
+    dataset: str | None
+    n_samples: int
+    n_features: int
+    samples: str  # "rows" or "columns"
+    evidence: str
+    features_kept: int
+    log: str | None = None
+
+    def __str__(self) -> str:
+        inside = f", {self.dataset}" if self.dataset else ""
+        kept = f" ({self.features_kept:,} kept)" if self.features_kept != self.n_features else ""
+        log = f"; log: {self.log}" if self.log else ""
+        return (
+            f"{self.name} ({self.format}{inside}): {self.n_samples:,} samples x "
+            f"{self.n_features:,} features{kept}; samples in {self.samples} ({self.evidence}){log}"
+        )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """All inputs as one labelled samples x features matrix. Unlabelled axes have positions."""
+
+    source: Source
+    samples: pd.Index
+    features: pd.Index
+    sheet: pd.DataFrame  # one row a sample, in order; it may have no columns
+    parts: tuple[Part, ...]
+    notes: tuple[str, ...] = ()  # what was left out or did not match, for the user
+    logs: np.ndarray | None = None  # per sample, its file's own log setting: a name, "none" or ""
+    origins: np.ndarray | None = None  # per sample, its file's position among the parts
+    places: tuple[Any, Any] = (None, None)  # of both axes in the data as opened; None for all
+
+    def take(self, samples: Any = None, features: Any = None) -> "Dataset":
+        """The samples and features at these positions; None keeps a whole axis."""
+        rows = slice(None) if samples is None else samples
+        return replace(
+            self,
+            source=select(self.source, samples, features),
+            samples=self.samples[rows],
+            features=self.features if features is None else self.features[features],
+            sheet=self.sheet.iloc[rows],
+            logs=None if self.logs is None else self.logs[rows],
+            origins=None if self.origins is None else self.origins[rows],
+            places=(_within(self.places[0], samples), _within(self.places[1], features)),
+        )
+
+    def noting(self, note: str) -> "Dataset":
+        return replace(self, notes=(*self.notes, note))
+
+
+def _within(places: Any, chosen: Any) -> Any:
+    if places is None or chosen is None:
+        return chosen if places is None else places
+    return places[chosen]

@@ -1,0 +1,182 @@
+"""All inputs of a job as one labelled samples x features matrix.
+
+Opening any number of inputs in bounded memory.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from vastpca.collection.conditions import selected_where
+from vastpca.collection.dataset import Dataset, Part
+from vastpca.collection.inputs import Input, resolve_inputs
+from vastpca.collection.joining import joined
+from vastpca.collection.orientation import Member, oriented
+from vastpca.collection.samples import sample_ids, sample_sheet, without_empty
+from vastpca.collection.scales import check_scales, glance
+from vastpca.errors import InputError
+from vastpca.formats.registry import open_stored
+from vastpca.formats.stored import Axis, Request, Stored
+from vastpca.kernels.buffers import Buffers
+from vastpca.options import Options
+from vastpca.sources.scratch import stage_tile
+from vastpca.sources.views.stacked import stack
+
+MOST_FILE_NOTES = 10
+
+
+def open_dataset(
+    data: Any,
+    options: Options,
+    scratch: Callable[[], str],
+    memory: int,
+    threads: int,
+    known: pd.Index | None = None,
+    known_samples: Sequence[str] | pd.Index = (),
+) -> Dataset:
+    """Open, orient and join the inputs, attach the sheet, and keep the samples asked for.
+
+    `scratch` gives fresh file paths, and `memory` is the bytes that all the opening may use.
+    `known` are ids of features, which tell the orientation of an input that has them.
+    `known_samples` tell numeric ids from data, as a sheet does.
+    """
+    inputs = resolve_inputs(data, options)
+    sheet = None
+    if options.sheet is not None:
+        from vastpca.collection.sheets import read_sheet
+
+        sheet = read_sheet(options.sheet)
+
+    def count_samples(ids: pd.Index) -> int:
+        return max(sheet.matches(ids) if sheet else 0, int(ids.isin(known_samples).sum()))
+
+    opened = open_inputs(inputs, options, count_samples, scratch, memory, threads)
+    members = oriented(inputs, opened, options.samples, sheet, known)
+    members = [without_empty(member, options.transpose) for member in members]
+    samples = sample_ids(members, options.prefix_ids)
+    features, sources, kept, join_notes = joined(members, options)
+    table, sheet_notes = sample_sheet(members, samples, sheet)
+    if len(members) > 1:
+        pairs = zip(members, sources, strict=True)
+        glances = on_threads(lambda pair: glance(*pair, options.log), pairs, threads)
+        check_scales(glances, options.log)
+
+    origins = np.repeat(np.arange(len(members)), [source.shape[0] for source in sources])
+    logs = [given.log or "" for given in inputs]
+    dataset = Dataset(
+        source=stack(sources, axis=0),
+        samples=samples,
+        features=features,
+        sheet=table,
+        parts=tuple(map(_part, members, kept)),
+        notes=(*_file_notes(members), *join_notes, *sheet_notes),
+        logs=np.array(logs)[origins] if any(logs) else None,
+        origins=origins,
+    )
+    return dataset if options.where is None else selected_where(dataset, options.where)
+
+
+def _part(member: Member, features_kept: int) -> Part:
+    stored, (n_samples, n_features) = member.stored, member.source.shape
+    return Part(
+        name=stored.name,
+        format=stored.format,
+        dataset=stored.dataset,
+        n_samples=int(n_samples),
+        n_features=int(n_features),
+        samples=member.axis,
+        evidence=member.evidence,
+        features_kept=int(features_kept),
+        log=member.given.log,
+    )
+
+
+def _file_notes(members: Sequence[Member]) -> list[str]:
+    notes = list(dict.fromkeys(note for member in members for note in member.stored.notes))
+    if len(notes) > MOST_FILE_NOTES:
+        more = f"{len(notes) - MOST_FILE_NOTES:,} more notes like these are not shown."
+        notes[MOST_FILE_NOTES:] = [more]
+    return notes
+
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+# The files of a collection that stay in memory travel to workers with every pass.
+MOST_KEPT_BYTES = 8_000_000
+LEAST_BYTES_A_THREAD = 100_000_000
+
+
+def open_inputs(
+    inputs: list[Input],
+    options: Options,
+    count_samples: Callable[[pd.Index], int],
+    scratch: Callable[[], str],
+    memory: int,
+    threads: int,
+) -> list[Stored]:
+    threads = max(1, min(threads, len(inputs), memory // LEAST_BYTES_A_THREAD))
+    most_kept = min(memory / 16, MOST_KEPT_BYTES) / len(inputs)
+    shared = _SharedAxes()
+
+    def open_one(given: Input) -> Stored:
+        request = Request(
+            dataset=given.dataset or options.dataset,
+            samples=given.samples or options.samples,
+            sample_labels=options.sample_labels,
+            feature_labels=options.feature_labels,
+            absent_chunks=options.absent_chunks,
+            count_samples=count_samples,
+            scratch=scratch,
+            memory=memory // threads,
+        )
+        stored = open_stored(given.item, request)
+        source = stored.source
+        height, width = source.shape
+        if not height * width:
+            raise InputError(f"{stored.name} is empty ({height:,} x {width:,}). Check the input.")
+        if len(inputs) == 1:
+            return stored
+        size = height * width * source.bytes_per_cell
+        if given.is_location and source.in_memory and size > most_kept:
+            source = stage_tile(source, slice(0, height), slice(0, width), scratch(), Buffers())
+        return replace(
+            stored, source=source, rows=shared(stored.rows), columns=shared(stored.columns)
+        )
+
+    return on_threads(open_one, inputs, threads)
+
+
+def on_threads(function: Callable[[T], U], items: Iterable[T], threads: int) -> list[U]:
+    """The results in order. The first failure is raised, and nothing more is started."""
+    if threads == 1:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))
+
+
+class _SharedAxes:
+    """One copy of the feature ids and annotations that the files of a platform all repeat."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._seen: dict[tuple[object, ...], list[Axis]] = {}
+
+    def __call__(self, axis: Axis) -> Axis:
+        labels, notes = axis.labels, axis.annotations
+        if labels is None:
+            return axis
+        landmarks = labels[:: -(-len(labels) // 16)]
+        with self._lock:
+            alike = self._seen.setdefault((len(labels), *landmarks), [])
+            known = next((other for other in alike if labels.equals(other.labels)), None)
+            if known is None:
+                alike.append(axis)
+                return axis
+        same = notes is not None and notes.equals(known.annotations)
+        return known if same else Axis(known.labels, notes)

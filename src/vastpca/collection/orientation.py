@@ -1,0 +1,173 @@
+"""Which axis of each input holds the samples. The shape is never evidence."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from vastpca.collection.inputs import Input
+from vastpca.errors import InputError, listing
+from vastpca.formats.stored import Axis, Stored
+from vastpca.sources.base import Source
+from vastpca.sources.views.selected import transpose
+
+if TYPE_CHECKING:
+    from vastpca.collection.sheets import Sheet
+
+Decision = tuple[str, str]  # the axis of the samples, and the evidence
+_OTHER = {"rows": "columns", "columns": "rows"}
+
+
+@dataclass(frozen=True)
+class Member:
+    """One input of a collection, as samples x features."""
+
+    given: Input
+    stored: Stored
+    axis: str
+    evidence: str
+
+    @property
+    def name(self) -> str:
+        return self.stored.name
+
+    @property
+    def source(self) -> Source:
+        return self.stored.source if self.axis == "rows" else transpose(self.stored.source)
+
+    @property
+    def samples(self) -> Axis:
+        return getattr(self.stored, self.axis)
+
+    @property
+    def features(self) -> pd.Index | None:
+        return getattr(self.stored, _OTHER[self.axis]).labels
+
+
+def oriented(
+    inputs: Sequence[Input],
+    opened: Sequence[Stored],
+    flag: str | None,
+    sheet: "Sheet | None",
+    known: pd.Index | None = None,
+) -> list[Member]:
+    """Each input with its samples found, by the strongest evidence that it has."""
+    members: dict[int, Member] = {}
+
+    def decide(rule: Callable[[Input, Stored], Decision | None]) -> None:
+        for index, (given, stored) in enumerate(zip(inputs, opened, strict=True)):
+            if index not in members and (decision := rule(given, stored)):
+                members[index] = Member(given, stored, *decision)
+
+    def follow_the_others() -> None:
+        count = 0
+        while count < len(members) < len(inputs):
+            count = len(members)
+            decide(_by_features([member.features for member in members.values()]))
+
+    decide(lambda given, stored: _declared(given, stored, flag))
+    if known is not None:
+        decide(_by_features([known], "the result"))
+    if sheet is not None:
+        in_sheet = _Matches(sheet.matches)
+        decide(lambda _, stored: _by_sheet(in_sheet, stored, in_sheet.mostly))
+    follow_the_others()
+    if sheet is not None:
+        decide(lambda _, stored: _by_sheet(in_sheet, stored, in_sheet.only))
+    decide(_by_convention)
+    follow_the_others()
+    if undecided := [stored for index, stored in enumerate(opened) if index not in members]:
+        raise _no_evidence(undecided, len(inputs) == 1, sheet is not None, known is not None)
+    return [members[index] for index in range(len(inputs))]
+
+
+class _Matches:
+    """How many labels of an axis are in some set. Files share indexes: each is counted once."""
+
+    def __init__(self, count: Callable[[pd.Index], int]) -> None:
+        self._count = count
+        self._counts: dict[int, int] = {}
+
+    def __call__(self, stored: Stored, axis: str) -> tuple[int, int]:
+        """The labels that match, and all labels."""
+        labels = getattr(stored, axis).labels
+        if labels is None:
+            return 0, 1
+        if id(labels) not in self._counts:
+            self._counts[id(labels)] = self._count(labels)
+        return self._counts[id(labels)], len(labels)
+
+    def mostly(self, stored: Stored, axis: str) -> bool:
+        """Whether this axis plainly matches. A few numeric ids can match anything by chance."""
+        (found, length), (others, across) = self(stored, axis), self(stored, _OTHER[axis])
+        return found / length >= 0.5 and found / length > 2 * others / across
+
+    def only(self, stored: Stored, axis: str) -> bool:
+        return self(stored, axis)[0] > 0 and not self(stored, _OTHER[axis])[0]
+
+
+def _declared(given: Input, stored: Stored, flag: str | None) -> Decision | None:
+    if given.samples:
+        return given.samples, "its own setting"
+    if flag:
+        return flag, "--samples"
+    return (stored.samples, stored.evidence) if stored.samples else None
+
+
+def _by_sheet(
+    matches: _Matches, stored: Stored, test: Callable[[Stored, str], bool]
+) -> Decision | None:
+    for axis in _OTHER:
+        if test(stored, axis):
+            found, length = matches(stored, axis)
+            return axis, f"{found:,} of {length:,} {axis[:-1]} labels are in the sheet"
+    return None
+
+
+def _by_features(
+    features: list[pd.Index | None], whose: str = "other files"
+) -> Callable[[Input, Stored], Decision | None]:
+    distinct = list({id(labels): labels for labels in features if labels is not None}.values())
+    known = distinct[0].append(distinct[1:]).unique() if distinct else pd.Index([])
+    matches = _Matches(lambda labels: int((known.get_indexer(labels) >= 0).sum()))
+
+    def rule(_: Input, stored: Stored) -> Decision | None:
+        for axis in _OTHER:
+            if matches.mostly(stored, axis) or matches.only(stored, axis):
+                found, length = matches(stored, axis)
+                labels = f"{found:,} of {length:,} {axis[:-1]} labels"
+                return _OTHER[axis], f"{labels} are features of {whose}"
+        return None
+
+    return rule
+
+
+def _by_convention(given: Input, stored: Stored) -> Decision | None:
+    if stored.rows.labels is None and stored.columns.labels is None:
+        return "rows", "no labels, so as in NumPy"
+    return None if given.is_location else ("rows", "in memory, so as in NumPy")
+
+
+def _no_evidence(
+    undecided: list[Stored], alone: bool, has_sheet: bool, projecting: bool
+) -> InputError:
+    first = undecided[0]
+    target = shlex.quote(first.name) if alone else "INPUT..."
+    command = "project RESULT" if projecting else "fit"
+    lines = [
+        f"Cannot tell whether the samples of {listing((s.name for s in undecided), 3)} are in "
+        f"rows or in columns{', and the sheet does not settle it' if has_sheet else ''}. Say which:"
+    ]
+    for axis, length in zip(_OTHER, first.source.shape, strict=True):
+        labels = getattr(first, axis).labels
+        examples = "" if labels is None else ": " + ", ".join(map(repr, labels[:3]))
+        lines.append(
+            f"  vastpca {command} {target} --samples {axis:<7}  # {length:,} samples{examples}"
+        )
+    if not has_sheet:
+        lines.append("A --sheet that lists the sample ids also settles it.")
+    if not alone:
+        lines.append("If the files differ, give each its samples setting in a --manifest.")
+    return InputError("\n".join(lines))

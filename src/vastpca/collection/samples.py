@@ -1,0 +1,122 @@
+"""The samples of a collection: their ids, and all that is known about each."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from vastpca.collection.orientation import Member
+from vastpca.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from vastpca.collection.sheets import Sheet
+
+# Studies each invent their own annotations, so the full table would grow with the square of
+# their number.
+MOST_ANNOTATIONS = 200
+
+
+def without_empty(member: Member, transposed: bool) -> Member:
+    """Without the points that have an id and no value, as a title padded with separators does.
+
+    Filled with means they would change every variance.
+    """
+    stored = member.stored
+    for axis, empty in stored.empty.items():
+        labels = getattr(stored, axis).labels
+        is_points = transposed or axis == member.axis
+        if is_points and labels is not None and 0 < len(empty) < len(labels):
+            stored = stored.without(axis, empty, "for having no value")
+    return replace(member, stored=stored)
+
+
+def sample_ids(members: Sequence[Member], prefixed: bool) -> pd.Index:
+    """One unique id a sample. Unlabelled samples beside labelled ones are `file:position`."""
+    lengths = [member.source.shape[0] for member in members]
+    if not prefixed and all(member.samples.labels is None for member in members):
+        return pd.RangeIndex(sum(lengths))
+    labels = []
+    for member, name, length in zip(members, _file_names(members), lengths, strict=True):
+        own = member.samples.labels
+        plain = pd.RangeIndex(length).astype(str) if own is None else own
+        labels.append(f"{name}:" + plain if prefixed or own is None else plain)
+    ids = labels[0].append(labels[1:])
+    # Asking the index itself would leave it holding a hash table of all its ids.
+    if (repeated := pd.Series(ids).duplicated(keep=False).to_numpy()).any():
+        owners = np.unique(np.repeat(np.arange(len(members)), lengths)[repeated])
+        remedy = "Give each sample one id of its own"
+        if all(labels[owner].is_unique for owner in owners):
+            remedy = "If they are different samples, as in separate 10x runs, pass --prefix-ids"
+        raise InputError(
+            f"The sample ids {listing(map(repr, ids[repeated].unique()))} appear more than once "
+            f"in {listing(members[owner].name for owner in owners)}. {remedy}. "
+            "If they are features, check --samples."
+        )
+    return ids
+
+
+def sample_sheet(
+    members: Sequence[Member], ids: pd.Index, sheet: "Sheet | None"
+) -> tuple[pd.DataFrame, list[str]]:
+    """The files' own annotations, each sample's file, and the user's sheet, which wins a clash."""
+    table, notes = _annotations(members, ids)
+    if len(members) > 1:
+        lengths = [member.source.shape[0] for member in members]
+        table["file"] = pd.Index(_file_names(members)).repeat(lengths)
+    if sheet is None:
+        return table, notes
+    given, unmatched = sheet.joined(ids)
+    others = table.drop(columns=given.columns, errors="ignore")
+    return pd.concat([given, others], axis=1), unmatched + notes
+
+
+def _annotations(members: Sequence[Member], ids: pd.Index) -> tuple[pd.DataFrame, list[str]]:
+    tables = [member.samples.annotations for member in members]
+    if all(table is None for table in tables):
+        return pd.DataFrame(index=ids), []
+    if len(tables) == 1:
+        return tables[0].set_axis(ids), []  # type: ignore[union-attr]
+
+    pieces: dict[str, list[pd.Series]] = {}
+    start = 0
+    for member, table in zip(members, tables, strict=True):
+        rows = pd.RangeIndex(start, start := start + member.source.shape[0])
+        if table is not None:
+            for name, column in table.set_axis(rows).items():
+                pieces.setdefault(name, []).append(column)
+    coverage = Counter({name: sum(map(len, columns)) for name, columns in pieces.items()})
+    widest = max(len(table.columns) for table in tables if table is not None)
+    kept = dict(coverage.most_common(max(MOST_ANNOTATIONS, widest)))
+    columns = {name: _one_column(pieces[name]) for name in pieces if name in kept}
+    notes = []
+    if rare := [name for name in pieces if name not in kept]:
+        notes.append(f"The {len(rare):,} rarest annotations were left out: {listing(rare)}.")
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(ids))).set_axis(ids), notes
+
+
+def _one_column(pieces: list[pd.Series]) -> pd.Series:
+    """Numbers if every file has numbers there, and text if the files disagree."""
+    pieces = [piece for piece in pieces if piece.notna().any()] or pieces[:1]
+    kinds = {piece.dtype.kind for piece in pieces}
+    if kinds <= set("iuf") or kinds == {"M"}:
+        return pd.concat(pieces)
+    if kinds == {"b"}:
+        return pd.concat(pieces).astype("boolean")
+    return pd.concat([piece.dropna().astype(str) for piece in pieces])
+
+
+def _file_names(members: Sequence[Member]) -> list[str]:
+    """Short names that tell the inputs apart."""
+    folders = [member.name.split("/")[:-1] for member in members if member.given.is_location]
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+    folder = "".join(f"{names[0]}/" for names in levels)
+    names = [member.name.removeprefix(folder) for member in members]
+    uses = Counter(names)
+    return [
+        name if uses[name] == 1 else f"{name} {member.stored.dataset or number}"
+        for number, (name, member) in enumerate(zip(names, members, strict=True), 1)
+    ]

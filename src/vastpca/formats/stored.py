@@ -1,0 +1,128 @@
+"""What a format yields, and what a job receives.
+
+What the user asked of one input, and what opening it may use.
+
+What any array must be to serve as the matrix, and what the names of its axes say.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from vastpca.errors import InputError, listing
+from vastpca.sources.arrays import REAL_KINDS
+from vastpca.sources.base import Source
+from vastpca.sources.views.selected import select
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The ids of the rows or the columns, as text, and what the file says about each."""
+
+    labels: pd.Index | None = None
+    annotations: pd.DataFrame | None = None  # by position
+
+    def take(self, positions: np.ndarray) -> "Axis":
+        labels, table = self.labels, self.annotations
+        return Axis(
+            None if labels is None else labels[positions],
+            None if table is None else table.iloc[positions].reset_index(drop=True),
+        )
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One matrix as its file or object has it, before anything is oriented or joined."""
+
+    name: str  # for messages: the location without credentials, or the object's type
+    format: str  # such as "GEO series matrix"
+    source: Source
+    rows: Axis = field(default_factory=Axis)
+    columns: Axis = field(default_factory=Axis)
+    samples: str | None = None  # "rows" or "columns", if the format or dimension names say
+    evidence: str = ""  # why, such as "GCTX stores samples in rows"
+    dataset: str | None = None  # the array inside the file
+    notes: tuple[str, ...] = ()  # what was set aside, as sentences for the user
+    # The positions of the "rows" and "columns" with no value, where opening has read them all.
+    empty: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def without(self, axis: str, positions: np.ndarray, reason: str) -> "Stored":
+        """With these labelled rows or columns set aside, and a note that names them."""
+        whole: Axis = getattr(self, axis)
+        assert whole.labels is not None, "positions would no longer serve as ids"
+        kept = np.delete(np.arange(len(whole.labels)), positions)
+        rows, columns = (kept, None) if axis == "rows" else (None, kept)
+        ids = listing(whole.labels[positions])
+        return replace(
+            self,
+            source=select(self.source, rows, columns),
+            rows=self.rows if rows is None else whole.take(rows),
+            columns=self.columns if columns is None else whole.take(columns),
+            notes=(*self.notes, f"{axis.title()} of {self.name} set aside {reason}: {ids}."),
+            empty=self.empty | {axis: np.flatnonzero(np.isin(kept, self.empty.get(axis, ())))},
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    dataset: str | None = None
+    samples: str | None = None  # only to place labels that would fit either axis
+    sample_labels: str | None = None
+    feature_labels: str | None = None
+    absent_chunks: str = "error"
+    # How many of some ids are known to be samples: only to tell numeric ids from data.
+    count_samples: Callable[[pd.Index], int] = lambda _: 0
+    scratch: Callable[[], str]  # a fresh file path, in a folder that lives as long as the job
+    memory: int  # bytes
+
+
+# Positive for what is a sample, negative for what is a feature. Cells and times yield to others.
+ROLES = {
+    **dict.fromkeys(["sample", "obs", "observation", "barcode", "subject", "patient", "gsm"], 2),
+    **dict.fromkeys(["cell", "time"], 1),
+    **dict.fromkeys(["feature", "var", "variable", "gene", "probe", "probeset", "transcript"], -2),
+}
+_ROLE = re.compile(rf"({'|'.join(ROLES)})s?(?:[_. ]?(?:id|name|label|symbol)s?)?")
+_KINDS = {"c": "complex numbers", "V": "records", "M": "dates", "m": "durations"}
+
+
+def role(name: str) -> int:
+    found = _ROLE.fullmatch(name.lower())
+    return ROLES[found[1]] if found else 0
+
+
+def check_matrix(name: str, shape: Sequence[int], dtype: np.dtype, flattened: bool = False) -> None:
+    """`flattened` allows further axes, which become part of the features."""
+    if dtype.kind not in REAL_KINDS:
+        raise InputError(
+            f"{name} is not numeric: it holds {_KINDS.get(dtype.kind, 'text or objects')} "
+            f"({dtype}). Give a matrix of real numbers."
+        )
+    if len(shape) < 2 or (len(shape) > 2 and not flattened):
+        raise InputError(
+            f"{name} is {len(shape)}-D, with shape {tuple(shape)}, but a 2-D matrix is needed. "
+            "Reshape it to samples x features."
+        )
+    if not all(shape):
+        raise InputError(
+            f"{name} is empty: its shape is {tuple(shape)}. Give a matrix with values."
+        )
+
+
+def orientation(name: str, dimensions: Sequence[str]) -> tuple[str | None, str]:
+    """Where dimension names put the samples, and the evidence. Further axes are flattened."""
+    roles = [role(dimension) for dimension in dimensions]
+    evidence = f"the dimensions are {', '.join(d or 'unnamed' for d in dimensions)}"
+    if len(roles) > 2:
+        if roles[0] < max(roles):
+            raise InputError(
+                f"The samples of {name} are not on its first axis ({evidence}), and the axes "
+                "after the first become features. Transpose it first, with xarray for example."
+            )
+        return "rows", evidence
+    if roles[0] == roles[1]:
+        return None, ""
+    return ("rows" if roles[0] > roles[1] else "columns"), evidence

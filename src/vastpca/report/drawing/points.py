@@ -1,0 +1,154 @@
+"""Samples as points: their colours and shapes, the legend, and group ellipses."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_rgba_array
+from matplotlib.lines import Line2D
+from matplotlib.patches import Polygon
+
+from vastpca.errors import OptionError
+from vastpca.report.drawing.canvas import INK, remark
+from vastpca.report.drawing.colors import (
+    BLUE,
+    PALETTE,
+    SEQUENTIAL,
+    UNKNOWN,
+    Groups,
+    Section,
+    color_bar,
+    draw_legend,
+    is_quantity,
+    numbers_of,
+)
+from vastpca.report.drawing.density import MOST_POINTS, chance, draw_density
+from vastpca.report.figures.choices import Column, column_of
+from vastpca.report.wording import point_noun
+from vastpca.store.record import Record
+
+_MARKERS = "o^sDvPX*<>"
+_MOST_VECTOR_POINTS = 2000  # More would make an SVG or PDF slow to open.
+_RADIUS_OF_95_PERCENT = np.sqrt(-2 * np.log(0.05))
+
+
+class Points:
+    """How each sample looks, in every panel of one figure."""
+
+    def __init__(self, record: Record, color: Column = None, shape: Column = None) -> None:
+        self._n, self._noun = record.n_samples, point_noun(record)
+        self.groups: Groups | None = None
+        self._scale: tuple[ScalarMappable, str] | None = None
+        self._color_key: list[Section] = []
+        self._shape_key: list[Section] = []
+        self._remarks: list[str] = []
+        self._markers = np.zeros(self._n, int)
+        self._behind = np.zeros(self._n, bool)
+        self._rgba = np.broadcast_to(to_rgba_array(BLUE), (self._n, 4))
+
+        shapes = None if shape is None else column_of(record, shape)
+        if color is not None:
+            colors = column_of(record, color)
+            if is_quantity(colors):
+                self._color_by_number(colors)
+            else:
+                self._color_by_group(colors, may_use_markers=shapes is None)
+        if shapes is not None:
+            self._shape_by_group(shapes)
+
+    def draw(self, ax: Any, points: np.ndarray, rows: Any = slice(None), size: float = 38) -> None:
+        """Draw the `rows` of `points`, which has two or three columns and a row for each sample."""
+        # Shuffled, so that the last group in the file does not bury the others.
+        order = chance().permutation(np.arange(self._n)[rows])
+        order = order[np.argsort(~self._behind[order], kind="stable")]
+        points, rgba, markers = points[order], self._rgba[order], self._markers[order]
+        if len(points) > MOST_POINTS:
+            self._remarks.append(
+                f"Density of {self._n:,} {self._noun}s: darker is denser, on a log scale."
+            )
+            if self._shape_key:
+                self._remarks.append("A density has no shapes.")
+                self._shape_key = []
+            draw_density(ax, points, rgba)
+            return
+        crowded = len(points) > _MOST_VECTOR_POINTS
+        for marker in np.unique(markers):
+            at = markers == marker
+            ax.scatter(
+                *points[at].T,
+                c=rgba[at],
+                marker=_MARKERS[marker],
+                s=max(size * min(1, (150 / len(points)) ** 0.5), 2),
+                alpha=0.7 if crowded else 0.9,
+                edgecolors="white",
+                linewidths=0 if crowded else 0.3,
+                rasterized=crowded,
+                zorder=2,
+                **({"depthshade": False} if ax.name == "3d" else {}),
+            )
+
+    def draw_ellipses(self, ax: Axes, points: np.ndarray) -> None:
+        """Around each group of three or more, the ellipse with 95% of a normal fitted to it."""
+        if self.groups is None:
+            raise OptionError("Ellipses go around groups. Give --color a column of categories.")
+        angle = np.linspace(0, 2 * np.pi, 200)
+        circle = _RADIUS_OF_95_PERCENT * np.column_stack([np.cos(angle), np.sin(angle)])
+        for code, color in enumerate(self.groups.colors[: self.groups.named]):
+            members = points[self.groups.codes == code]
+            if len(members) >= 3:
+                variances, directions = np.linalg.eigh(np.cov(members.T))
+                rim = members.mean(axis=0) + circle * np.sqrt(variances.clip(0)) @ directions.T
+                ax.add_patch(Polygon(rim, fc=(color, 0.07), ec=color, linewidth=0.9, zorder=1.5))
+        ax.autoscale_view()
+        self._remarks.append("Ellipses hold 95% of a normal distribution fitted to each group.")
+
+    def explain(
+        self,
+        ax: Axes,
+        grid: np.ndarray | None = None,
+        colors: bool = True,
+        more: Iterable[Section] = (),
+    ) -> None:
+        """Put the legend and the colour scale beside `ax`, once the points are drawn."""
+        for sentence in dict.fromkeys(self._remarks):
+            remark(ax if grid is None else grid[0, 0], sentence, 66)
+        draw_legend(ax, [*(self._color_key if colors else []), *self._shape_key, *more])
+        if self._scale:
+            color_bar(ax, *self._scale)
+
+    def _color_by_number(self, column: pd.Series) -> None:
+        values = numbers_of(column)
+        colormap = colormaps[SEQUENTIAL].with_extremes(bad=UNKNOWN)
+        scale = ScalarMappable(Normalize(np.nanmin(values), np.nanmax(values)), colormap)
+        self._scale, self._behind = (scale, column.name), np.isnan(values)
+        self._rgba = scale.to_rgba(values)
+        if self._behind.any():
+            self._color_key = [(column.name, [(_dot(UNKNOWN, 0), "unknown")])]
+
+    def _color_by_group(self, column: pd.Series, may_use_markers: bool) -> None:
+        # Past the end of the palette, colours come round again with another marker.
+        rounds = 3 if may_use_markers and self._n <= MOST_POINTS else 1
+        self.groups = groups = Groups.of(column, rounds * len(PALETTE))
+        codes = np.arange(len(groups.names))
+        markers = np.where(codes < groups.named, codes // len(PALETTE), 0)
+        self._rgba, self._markers = (
+            to_rgba_array(groups.colors)[groups.codes],
+            markers[groups.codes],
+        )
+        self._behind = groups.codes >= groups.named
+        dots = map(_dot, groups.colors, markers)
+        self._color_key = [(column.name, list(zip(dots, groups.names, strict=True)))]
+
+    def _shape_by_group(self, column: pd.Series) -> None:
+        groups = Groups.of(column, len(_MARKERS) - 2)
+        self._markers = groups.codes
+        entries = [(_dot(INK, code), name) for code, name in enumerate(groups.names)]
+        self._shape_key = [(column.name, entries)]
+
+
+def _dot(color: str, marker: int) -> Line2D:
+    return Line2D([], [], color=color, marker=_MARKERS[marker], linestyle="", markeredgewidth=0)

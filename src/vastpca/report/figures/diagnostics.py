@@ -1,0 +1,96 @@
+"""How much of the variance each component explains.
+
+Which samples stand out, within the first components or away from them.
+"""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from vastpca.analysis import outliers as analysis
+from vastpca.analysis.variance import retention, variance_table
+from vastpca.report.drawing.canvas import INK, Target, panel, remark
+from vastpca.report.drawing.colors import BLUE, PALETTE, VERMILION, draw_legend
+from vastpca.report.drawing.density import worst_outliers
+from vastpca.report.drawing.labels import label_points
+from vastpca.report.drawing.points import Points
+from vastpca.report.figures.choices import Column
+from vastpca.report.wording import percent, point_noun, span_of
+from vastpca.store.record import Record
+
+
+def scree(record: Record, *, fraction: float = 0.9, ax: Target = None) -> Axes:
+    """Each component's share of the variance, the running total, and where each rule would cut."""
+    shares = 100 * variance_table(record)[["ratio", "cumulative_ratio"]]
+    rules = retention(record, fraction)
+    names = {"fraction": f"{100 * fraction:g}% of variance", "gavish-donoho": "Gavish-Donoho"}
+    numbers = np.arange(1, record.n_components + 1)
+
+    axes = panel(ax, (5.4, 3.8))
+    crowded = len(numbers) > 100
+    bars = axes.bar(numbers, shares.ratio, 1 if crowded else 0.8, color=BLUE, rasterized=crowded)
+    dots = 3.5 if len(numbers) <= 60 else 0
+    (total,) = axes.plot(numbers, shares.cumulative_ratio, "o-", color=INK, ms=dots, linewidth=1)
+    if len(numbers) <= 10:
+        axes.bar_label(bars, fmt="%.1f", fontsize=8, padding=5, color=INK)
+
+    cuts, undecided = [], []
+    for at, rule in enumerate(rules.itertuples()):
+        name = names.get(rule.rule, rule.rule.capitalize())
+        if rules.n_components.isna()[at]:
+            undecided.append(name)
+            continue
+        # The lines end at different heights, so that rules which agree all stay visible.
+        line = axes.axvline(rule.n_components + 0.5, ymax=0.98 - 0.05 * at, linewidth=1)
+        line.set(color=PALETTE[1 + at], linestyle="--", marker="vDs"[at], markevery=[1])
+        cuts.append((line, f"{name}: {rule.n_components}"))
+    if undecided:
+        remark(axes, f"More components are needed to mark: {', '.join(undecided)}.")
+
+    top = shares.cumulative_ratio.max() or 100
+    axes.xaxis.set_major_locator(MaxNLocator(11, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.set(xlabel="Component", ylabel="Variance explained (%)")
+    axes.set(xlim=(0.4, len(numbers) * 1.01 + 0.6), ylim=(0, 1.1 * top))
+    curves = [(bars[0], "Each component"), (total, "Cumulative")]
+    draw_legend(axes, [("Variance", curves), *([("Components to keep", cuts)] if cuts else [])])
+    return axes
+
+
+_MOST_RINGS, _MOST_NAMED = 2000, 12
+
+
+def outliers(
+    record: Record,
+    *,
+    n_components: int | None = None,
+    alpha: float = analysis.ALPHA,
+    color: Column = None,
+    ax: Target = None,
+) -> Axes:
+    """Hotelling's T-squared against the distance to the first components, with both limits."""
+    table = analysis.outliers(record, n_components, alpha)
+    points, places = Points(record, color), table[["t2", "distance"]].to_numpy()
+    flagged = worst_outliers(table)
+
+    axes = panel(ax)
+    points.draw(axes, places)
+    dashes = {"color": INK, "linestyle": "--", "linewidth": 0.8}
+    axes.axvline(table.t2_limit.iloc[0], **dashes)
+    key = [(axes.axhline(table.distance_limit.iloc[0], **dashes), "Limit")]
+    if len(flagged):
+        size = 8 if len(flagged) <= 50 else 4
+        rings = places[flagged[:_MOST_RINGS]].T
+        (ring,) = axes.plot(*rings, "o", mfc="none", mec=VERMILION, ms=size, mew=size / 8, zorder=3)
+        key.append((ring, "Outlier"))
+        named = flagged[:_MOST_NAMED]
+        label_points(axes, places[named], record.samples[named], obstacles=places)
+
+    k = table.attrs["n_components"]
+    span = span_of(k)
+    share = percent(record.vector("explained_variance_ratio")[:k].sum())
+    axes.set(xlabel=f"Hotelling's T² on {span} ({share})", ylabel=f"Distance from {span}")
+    axes.update_datalim([(0, 0)])
+    axes.margins(0.06)
+    remark(axes, f"Beyond a limit: {len(flagged):,} of {len(table):,} {point_noun(record)}s.")
+    points.explain(axes, more=[("", key)])
+    return axes

@@ -1,0 +1,185 @@
+"""Figures of the features' own values. A result holds none, so they are given or reconstructed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from vastpca.analysis.contributions import squared_cosines
+from vastpca.analysis.lookup import Components, label_index
+from vastpca.analysis.statistics import reciprocal
+from vastpca.errors import InputError, OptionError
+from vastpca.report.drawing.canvas import INK, Target, panels, remark
+from vastpca.report.drawing.colors import VERMILION, numbers_of
+from vastpca.report.drawing.points import Points
+from vastpca.report.figures.choices import (
+    Column,
+    check_count,
+    chosen_components,
+    chosen_features,
+    column_of,
+    columns_of,
+)
+from vastpca.report.figures.scores import label_samples
+from vastpca.report.wording import component_title, literal, percent
+from vastpca.store.record import Record
+
+_EXACT = 1 - 1e-5
+_MOST_PROJECTIONS = 200
+
+
+def features(
+    record: Record,
+    features: Any = None,
+    *,
+    components: Components = None,
+    values: pd.DataFrame | None = None,
+    color: Column = None,
+    shape: Column = None,
+    ax: Target = None,
+) -> np.ndarray:
+    """Each feature's values (a row of panels) against each component's scores (a column).
+
+    `values` is a frame of samples x features, to draw in place of the reconstruction.
+    """
+    chosen = chosen_components(record, components, default=2, most=6)
+    shown = chosen_features(record, features, chosen, top=2)
+    check_count(len(shown), "The number of --features", 8)
+    heights, caveats = _values(record, shown, values)
+    points, scores = Points(record, color, shape), columns_of(record, "scores", chosen)
+
+    size = 2.8 * len(chosen) + 0.6, 2.4 * len(shown) + 0.6
+    grid, beside = panels(ax, (len(shown), len(chosen)), size)
+    for (row, column), axes in np.ndenumerate(grid):
+        points.draw(axes, np.column_stack([scores[:, column], heights[:, row]]), size=26)
+        axes.locator_params(nbins=5)
+        axes.tick_params(labelleft=column == 0, labelbottom=row == len(shown) - 1)
+    for axes, index in zip(grid[-1], chosen, strict=True):
+        axes.set_xlabel(component_title(record, index))
+    for axes, at, caveat in zip(grid[:, 0], shown, caveats, strict=True):
+        axes.set_ylabel(_name(record, at))
+        if caveat:
+            remark(axes, caveat, 44 * len(chosen))
+    points.explain(beside, grid)
+    return grid
+
+
+def geometry(
+    record: Record,
+    features: Any = None,
+    *,
+    values: pd.DataFrame | None = None,
+    color: Column = None,
+    labels: Any = False,
+    ax: Target = None,
+) -> np.ndarray:
+    """How PCA works, on two features alone: their own axes, the projections, and the rotated view.
+
+    `values` is a frame of samples x features, to draw in place of the reconstruction.
+    """
+    shown = chosen_features(record, features, chosen_components(record, None, 2, 2), top=2)
+    if len(shown) != 2:
+        raise OptionError(f"This figure takes two different --features, and has {len(shown)}.")
+    places, caveats = _values(record, shown, values)
+    titles = [_name(record, at) for at in shown]
+    if record.attrs["options"]["scale"]:
+        places = places / record.vector("scale").to_numpy()[shown]
+        titles = [f"{title} / its standard deviation" for title in titles]
+    centre, directions, shares = _own_pca(places)
+    rotated = (places - centre) @ directions.T
+    names = [f"PC{number} ({percent(share)})" for number, share in enumerate(shares, start=1)]
+
+    points = Points(record, color)
+    grid, beside = panels(ax, (1, 2), (8.6, 4.5))
+    views = (places, centre, directions), (rotated, np.zeros(2), np.eye(2))
+    for axes, (view, origin, basis) in zip(grid[0], views, strict=True):
+        points.draw(axes, view)
+        key = _construction(axes, view, origin, basis)
+        label_samples(record, axes, view, labels, np.linalg.norm(rotated, axis=1))
+    original, turned = grid[0]
+    original.set(xlabel=titles[0], ylabel=titles[1])
+    turned.set(xlabel=names[0], ylabel=names[1])
+    remark(original, "The two features, and the axes of their own PCA.", 56)
+    for caveat in filter(None, caveats):
+        remark(original, caveat, 60)
+    remark(turned, "The same points, centred and turned until PC1 is level.", 56)
+    points.explain(beside, grid, more=[("", key)])
+    return grid[0]
+
+
+def _values(
+    record: Record, shown: list[int], given: pd.DataFrame | None
+) -> tuple[np.ndarray, list[str]]:
+    """Samples x these features, and for each what a reader must be told about its values."""
+    if given is not None:
+        return _given_values(record, shown, given), [""] * len(shown)
+    everything = list(range(record.n_components))
+    weights = columns_of(record, "loadings", everything)[shown]
+    fitted = sum(np.outer(record.column("scores", at), weights[:, at]) for at in everything)
+    scale, mean, variance = (
+        record.vector(name).to_numpy()[shown] for name in ("scale", "mean", "feature_variance")
+    )
+    held = np.where(variance > 0, squared_cosines(record).iloc[shown].sum(axis=1), 1)
+    caveats = [
+        f"{_name(record, at)} is reconstructed, with {percent(share)} of its variance."
+        for at, share in zip(shown, held, strict=True)
+    ]
+    return fitted * scale + mean, np.where(held < _EXACT, caveats, "").tolist()
+
+
+def _given_values(record: Record, shown: list[int], given: pd.DataFrame) -> np.ndarray:
+    if not isinstance(given, pd.DataFrame):
+        raise OptionError("values= must be a DataFrame of samples x features.")
+    found = [
+        label_index(given.columns, name, "column in values=") for name in record.features[shown]
+    ]
+    columns = given.iloc[:, found]
+    aligned = [pd.to_numeric(column_of(record, column), "coerce") for _, column in columns.items()]
+    table = np.column_stack([numbers_of(column) for column in aligned])
+    if np.isnan(table).any():
+        sample, feature = np.argwhere(np.isnan(table))[0]
+        raise InputError(
+            f"values= has no number for sample {record.samples[sample]!r}, feature "
+            f"{columns.columns[feature]!r}. Fill it in, or leave values= out."
+        )
+    return table
+
+
+def _name(record: Record, feature: int) -> str:
+    name = record.features[feature]
+    return literal(name if isinstance(name, str) else f"Feature {name}", 24)
+
+
+def _own_pca(places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The centre, the two directions as rows, and their shares of the variance."""
+    variances, vectors = np.linalg.eigh(np.cov(places.T))
+    variances, first = variances[::-1].clip(0), vectors[:, 1]
+    first = first * np.sign(first[np.abs(first).round(9).argmax()])
+    # A quarter turn gives the second, so that the other view is a rotation and no mirror image.
+    directions = np.array([first, [-first[1], first[0]]])
+    return places.mean(axis=0), directions, variances * reciprocal(variances.sum())
+
+
+def _construction(
+    ax: Axes, places: np.ndarray, centre: np.ndarray, directions: np.ndarray
+) -> list[tuple[Any, str]]:
+    """Draw the centre, the axes and the projections on PC1, and return their legend."""
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.margins(0.12)
+    key = []
+    for name, direction, line in zip(("PC1", "PC2"), directions, ("-", "--"), strict=True):
+        slope = direction[1] / direction[0] if direction[0] else np.inf
+        key.append(
+            (ax.axline(tuple(centre), slope=slope, color=INK, ls=line, lw=1, zorder=1.6), name)
+        )
+    (mark,) = ax.plot(*centre, "X", color=VERMILION, markersize=9, mec="white", mew=0.5, zorder=4)
+
+    some = places[:: 1 + (len(places) - 1) // _MOST_PROJECTIONS]
+    feet = centre + np.outer((some - centre) @ directions[0], directions[0])
+    drops = list(np.stack([some, feet], axis=1))
+    ax.add_collection(LineCollection(drops, colors="#999999", linewidths=0.6, zorder=1.5))
+    (foot,) = ax.plot(*feet.T, "o", color=INK, mfc="white", markersize=3, mew=0.6, zorder=1.8)
+    which = "" if len(some) == len(places) else f" ({len(some)} points)"
+    return [*key, (mark, "Centre"), (foot, f"Projection on PC1{which}")]

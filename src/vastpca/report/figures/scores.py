@@ -1,0 +1,159 @@
+"""Where the samples lie along one, two, three or more components."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from vastpca.analysis.lookup import Components
+from vastpca.analysis.statistics import reciprocal
+from vastpca.errors import OptionError
+from vastpca.report.drawing.canvas import INK, Target, origin_lines, panel, panels, remark
+from vastpca.report.drawing.density import MOST_POINTS, chance, thinned
+from vastpca.report.drawing.labels import MOST_LABELS, label_points
+from vastpca.report.drawing.points import Points
+from vastpca.report.figures.choices import Column, chosen_components, columns_of, positions
+from vastpca.report.wording import component_title, literal, point_noun
+from vastpca.store.record import Record
+
+
+def scores(
+    record: Record,
+    components: Components = None,
+    *,
+    color: Column = None,
+    shape: Column = None,
+    ellipses: bool = False,
+    labels: Any = False,
+    ax: Target = None,
+) -> Axes:
+    """The samples on two components; on one, as a strip per group; on three, in perspective.
+
+    `labels` is True, or the samples to name.
+    """
+    chosen = chosen_components(record, components, default=2, most=3)
+    points, values = Points(record, color, shape), columns_of(record, "scores", chosen)
+    titles = [component_title(record, index) for index in chosen]
+    if len(chosen) == 3:
+        if ellipses or labels is not False:
+            raise OptionError("The 3-D view has no ellipses or labels. Name two --components.")
+        return _perspective(record, panel(ax, (5.8, 5.2), solid=True), points, values, titles)
+
+    if len(chosen) == 1:
+        strips = len(points.groups.names) if points.groups else 1
+        axes = panel(ax, (6.4, min(2.2 + 0.4 * strips, 9)))
+        places = _strips(axes, points, values[:, 0])
+    else:
+        axes, places = panel(ax, scatter_size(labels)), values
+        points.draw(axes, places)
+        axes.set_ylabel(titles[1])
+        if ellipses:
+            points.draw_ellipses(axes, places)
+    axes.set_xlabel(titles[0])
+    origin_lines(axes, horizontal=len(chosen) == 2)
+    label_samples(record, axes, places, labels, _oddness(values))
+    points.explain(axes, colors=len(chosen) == 2 or points.groups is None)
+    return axes
+
+
+def pairs(
+    record: Record,
+    components: Components = None,
+    *,
+    color: Column = None,
+    shape: Column = None,
+    ellipses: bool = False,
+    ax: Target = None,
+) -> np.ndarray:
+    """Every pair of the first four components, or of those named."""
+    chosen = chosen_components(record, components, default=4, most=8)
+    if len(chosen) == 1:
+        return np.array([[scores(record, chosen[0] + 1, color=color, shape=shape, ax=ax)]])
+    points, values = Points(record, color, shape), columns_of(record, "scores", chosen)
+    side = len(chosen) - 1
+    inches = max(2.1 * side + 0.5, 4.8)
+    grid, beside = panels(ax, (side, side), (inches, inches))
+    for (row, column), axes in np.ndenumerate(grid):
+        if column > row:
+            axes.set_axis_off()
+            continue
+        places = values[:, [column, row + 1]]
+        points.draw(axes, places, size=24)
+        if ellipses:
+            points.draw_ellipses(axes, places)
+        origin_lines(axes)
+        axes.sharex(grid[-1, column])
+        axes.sharey(grid[row, 0])
+        axes.locator_params(nbins=4)
+        axes.tick_params(labelbottom=row == side - 1, labelleft=column == 0)
+    for at in range(side):
+        grid[-1, at].set_xlabel(component_title(record, chosen[at]))
+        grid[at, 0].set_ylabel(component_title(record, chosen[at + 1]))
+    for axes in grid[np.tril_indices(side)]:
+        axes.autoscale()
+    points.explain(beside, grid)
+    return grid
+
+
+def label_samples(
+    record: Record, ax: Axes, places: np.ndarray, labels: Any, oddness: np.ndarray
+) -> None:
+    """Name the samples listed in `labels`; for True, all of them or else the oddest."""
+    if labels is False or labels is None:
+        return
+    if labels is True:
+        count = record.n_samples if record.n_samples <= MOST_LABELS else 20
+        rows = np.argsort(-oddness, kind="stable")[:count].tolist()
+        if count < record.n_samples:
+            remark(ax, f"The {count} outermost {point_noun(record)}s are named.")
+    else:
+        rows = positions(record.samples, labels, "sample")
+    label_points(ax, places[rows], record.samples[rows], obstacles=places)
+
+
+def scatter_size(labels: Any) -> tuple[float, float]:
+    return (7.6, 6.2) if labels is True else (5.6, 4.6)
+
+
+def jitter(n: int) -> np.ndarray:
+    return chance().uniform(-0.28, 0.28, n)
+
+
+def _oddness(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean(axis=0)) ** 2 @ reciprocal(values.var(axis=0))
+
+
+def _strips(ax: Axes, points: Points, values: np.ndarray) -> np.ndarray:
+    names = points.groups.names if points.groups else []
+    codes = points.groups.codes if points.groups else np.zeros(len(values), int)
+    places = np.column_stack([values, codes + jitter(len(values))])
+    points.draw(ax, places)
+    if points.groups:
+        strips = np.arange(len(names))
+        medians = [np.median(values[codes == code]) for code in strips]
+        ax.vlines(medians, strips - 0.38, strips + 0.38, color=INK, linewidth=1.4, zorder=3)
+        ax.set_ylabel(literal(points.groups.title))
+        remark(ax, "Bars mark the medians.")
+    ax.set_yticks(range(len(names)), [literal(name) for name in names])
+    ax.set_ylim(codes.max() + 0.6, -0.6)
+    ax.spines["left"].set_visible(bool(names))
+    return places
+
+
+def _perspective(
+    record: Record, ax: Any, points: Points, values: np.ndarray, titles: list[str]
+) -> Axes:
+    rows = thinned(_oddness(values), MOST_POINTS)
+    points.draw(ax, values, rows)
+    if len(rows) < len(values):
+        shown = f"{len(rows):,} of {len(values):,} {point_noun(record)}s"
+        remark(ax, f"{shown}: the outermost {len(rows) // 5:,}, and others at random.")
+    ax.set(xlabel=titles[0], ylabel=titles[1], zlabel=titles[2])
+    for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
+        axis.set_major_locator(MaxNLocator(5))
+        axis.set_pane_color("white")
+    ax.view_init(elev=20, azim=-55)
+    ax.set_box_aspect(None, zoom=0.88)  # Or the third title falls outside the figure.
+    points.explain(ax)
+    return ax

@@ -1,0 +1,92 @@
+"""Singular values and residuals, measured on the data from the final pass's TSQR.
+
+With `Y = AV = QR`, the triplets are the columns of Q and V, and the singular values of R.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vastpca.kernels.linalg import upper_inverse
+from vastpca.solvers.goal import Estimate, Goal
+from vastpca.streaming.projection import Projection
+
+# Float64 cannot give five digits of a singular value below this share of the first.
+ZERO = 1e-11
+
+
+@dataclass(frozen=True)
+class Triplets:
+    """Components from `rank` on are zero."""
+
+    singular_values: np.ndarray
+    residuals: np.ndarray
+    unmet: np.ndarray  # which components miss the goal
+    rank: int
+    to_unit: np.ndarray  # Q = Y @ to_unit, for the first `rank` columns; the rest are zero
+
+
+def measure(
+    projection: Projection,
+    estimate: Estimate,
+    goal: Goal,
+    dtype: np.dtype,
+    samples_long: bool,
+    zero: float = ZERO,
+) -> Triplets:
+    k = len(projection.r)
+    spectrum = np.linalg.svd(projection.r, compute_uv=False)
+    # In float32 a component that looks like zero may be real, so none is taken for zero.
+    exact = dtype == np.float64 or not spectrum[0]
+    rank = int((spectrum > zero * spectrum[0]).sum()) if exact else k
+    singular_values, residuals, to_unit = np.zeros(k), np.zeros(k), np.zeros((k, k))
+    unmet = np.zeros(k, bool)
+    r = projection.r[:rank, :rank]
+    if not np.diag(r).all():
+        return Triplets(spectrum, residuals + np.inf, ~unmet, rank, to_unit)
+    if rank:
+        # In units of the first singular value, so that nothing overflows.
+        unit = spectrum[0]
+        r = r * np.sign(np.diag(r))[:, None] / unit
+        s, v = spectrum[:rank] / unit, estimate.vectors[:, :rank]
+        back, inverse = projection.back[:, :rank] / unit**2, upper_inverse(r)
+        rounding = np.finfo(dtype).eps / s
+        forward = np.linalg.norm(r - np.diag(s), axis=0) / s
+        backward = back @ inverse / s - v
+        residual = np.maximum(forward, np.linalg.norm(backward, axis=0))
+        unmet[:rank] = goal.unmet(residual, s**2, estimate.beyond / unit**2)
+        unmet[:rank] |= _lost_to_guards(s**2, backward, estimate, unit**2) > goal.tol / 2
+        if dtype == np.float32:
+            # Sums of many equal terms, as in indicator matrices, round the same way each time.
+            # The two products then disagree on the eigenvalue, by a third of its error or more.
+            drift = (v * back).sum(axis=0) / (r**2).sum(axis=0) - 1
+            unmet |= np.abs(drift) > goal.tol / 5
+        # Stored scores are not quite Q, so a user would measure this instead. It grows with the
+        # square of the range of the spectrum, until not even float64 scores can show a residual.
+        stored = back / s**2 - v if samples_long else r @ (v.T @ backward) / s
+        stored = np.linalg.norm(stored, axis=0)
+        if dtype == np.float64:
+            stored = np.minimum(stored + rounding / s, goal.residual_limit / 2)
+        residual = np.maximum(residual, stored)
+        residuals[:rank] = residual + rounding
+        unmet |= residuals > goal.residual_limit
+        singular_values[:rank], to_unit[:rank, :rank] = spectrum[:rank], inverse / unit
+    return Triplets(singular_values, residuals, unmet, rank, to_unit)
+
+
+def _lost_to_guards(
+    values: np.ndarray, residuals: np.ndarray, estimate: Estimate, unit: float
+) -> np.ndarray:
+    """The share by which each eigenvalue would rise if the guard vectors were taken in as well.
+
+    No gap parts the guards from the wanted vectors, so even a small residual along them counts.
+    """
+    guards, lost = estimate.guard_values / unit, np.zeros(len(values))
+    if (near := values < 2 * guards.max(initial=0)).any():
+        # The guards were never measured. They may be off by more than their neighbours were.
+        slip = np.abs(estimate.values[: len(values)][near] / unit / values[near] - 1).max()
+        guards = guards * (1 + 10 * slip)
+        coupling = estimate.guard_vectors.T @ residuals[:, near] * values[near]
+        joint = np.block([[np.diag(values[near]), coupling.T], [coupling, np.diag(guards)]])
+        lost[near] = np.linalg.eigvalsh(joint)[::-1][: near.sum()] / values[near] - 1
+    return lost

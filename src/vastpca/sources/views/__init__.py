@@ -1,0 +1,1 @@
+"""Sources over other sources. Nothing is read until the view is."""

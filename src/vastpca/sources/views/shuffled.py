@@ -1,0 +1,68 @@
+"""A matrix with the same values in each feature, and no relation between features."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from vastpca.kernels.buffers import Buffers
+from vastpca.sources.arrays import floating
+from vastpca.sources.base import Source
+from vastpca.sources.chunked import within
+from vastpca.sources.pieces import cut, piece_shape
+from vastpca.sources.views.selected import transpose
+
+TILE_CELLS = 1_000_000
+
+
+class Shuffled(Source):
+    """Each feature is permuted on its own, within tiles, and the same way at every read.
+
+    A tile that lacks some samples cannot mix them with the rest, which would leave groups of
+    sorted samples apart. There, each value is also mirrored about `centre` or not, at random.
+    """
+
+    def __init__(self, source: Source, centre: np.ndarray, seed: tuple[int, ...]) -> None:
+        self._source, self._centre, self._seed = source, centre, seed
+        self.shape, self.dtype = source.shape, floating(source.dtype)
+        (n, p), size = source.shape, int(TILE_CELLS * source.bytes_per_cell)
+        tile = piece_shape(source, n, p, size)
+        if n < p:
+            tile = piece_shape(transpose(source), p, n, size)[::-1]
+        tall, wide = min(tile[0], n), min(tile[1], p)
+        # One chunk of a sparse source may be far too large to make dense.
+        parts = -(-tall * wide // (8 * TILE_CELLS))
+        self.chunks = (-(-tall // parts), wide) if tall >= wide else (tall, -(-wide // parts))
+
+    def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
+        box = rows, columns
+        out = buffers.array((rows.stop - rows.start, columns.stop - columns.start), self.dtype)
+        sides = [
+            cut(slice(side.start // step * step, min(-(-side.stop // step) * step, end)), step)
+            for side, step, end in zip(box, self.chunks, self.shape, strict=True)
+        ]
+        for down, across in product(*sides):
+            part = tuple(
+                slice(max(a.start, b.start), min(a.stop, b.stop))
+                for a, b in zip((down, across), box, strict=True)
+            )
+            out[within(part, box)] = self._tile(down, across, buffers)[within(part, (down, across))]
+        return out
+
+    def _tile(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
+        values: Any = self._source.read(rows, columns, buffers["source"])
+        values = values if isinstance(values, np.ndarray) else values.toarray()
+        values = values.astype(self.dtype, order="F")
+        rng = np.random.default_rng([*self._seed, rows.start, columns.start])
+        rng.permuted(values, axis=0, out=values)
+        if len(values) < self.shape[0]:
+            mirrored = rng.integers(2, size=values.shape[::-1], dtype=bool).T
+            np.subtract(2 * self._centre[columns], values, out=values, where=mirrored)
+        return values
+
+    def overhead(self, height: int, width: int) -> int:
+        a_cell = self._source.bytes_per_cell + 2 * self.dtype.itemsize + 1
+        return self._source.overhead(*self.chunks) + int(self.chunks[0] * self.chunks[1] * a_cell)
+
+    def fingerprints(self) -> dict[str, Any]:
+        return self._source.fingerprints()

@@ -1,0 +1,94 @@
+"""Passes that visit a source tile by tile, in whatever shape suits its chunks.
+
+One pass that copies a source to scratch files, after which strips of rows are cheap.
+"""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from vastpca.kernels.buffers import Buffers
+from vastpca.runtime.base import Runtime
+from vastpca.sources.base import Source
+from vastpca.sources.pieces import cut
+from vastpca.sources.scratch import CopiedSource, stage_tile, tile_bytes, tile_shape
+from vastpca.sources.views.stacked import stack
+
+T = TypeVar("T")
+
+TASKS_A_THREAD = 16
+LEAST_TILE_BYTES = 16_000_000
+
+
+@dataclass(frozen=True)
+class Tiling:
+    source: Source
+    tile: tuple[int, int]
+    threads: int  # at work at once on each worker
+
+    @classmethod
+    def on_chunks(cls, source: Source, room: int, threads: int, size: float) -> "Tiling":
+        """Whole chunks, about `size` bytes of them, for a worker that has `room` bytes in all."""
+        chunk = tile_bytes(source, *map(min, source.chunks, source.shape))
+        threads = max(1, min(threads, room // max(chunk, 1)))
+        wanted = chunk + int(max(size, LEAST_TILE_BYTES))  # A reader has fixed costs too.
+        return cls(source, tile_shape(source, min(wanted, room // threads)), threads)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        (height, width), (tall, wide) = self.source.shape, self.tile
+        return -(-height // tall), -(-width // wide)
+
+    def rectangle(self, number: int) -> tuple[slice, slice]:
+        """The rows and columns of a tile. Tiles are numbered row by row."""
+        sides = zip(divmod(number, self.grid[1]), self.tile, self.source.shape, strict=True)
+        rows, columns = (slice(at * step, min((at + 1) * step, end)) for at, step, end in sides)
+        return rows, columns
+
+    def map(
+        self, title: str, visit: Callable[[Source, slice, slice, Buffers], T], runtime: Runtime
+    ) -> list[T]:
+        """One pass: `visit` on each tile. It must be safe to run twice."""
+        count, (height, width) = self.grid[0] * self.grid[1], self.source.shape
+        tasks = TASKS_A_THREAD * self.threads * runtime.resources().workers
+        return runtime.fold(
+            title,
+            _Visits(self, visit),
+            cut(slice(0, count), -(-count // tasks)),
+            operator.add,
+            bytes_per_row=height * width * self.source.bytes_per_cell / count,
+            threads=self.threads,
+        )
+
+
+@dataclass(frozen=True)
+class _Visits(Generic[T]):
+    tiling: Tiling
+    visit: Callable[[Source, slice, slice, Buffers], T]
+
+    def __call__(self, partition: slice, _: Any) -> list[T]:
+        source, buffers = self.tiling.source, Buffers()
+        tiles = map(self.tiling.rectangle, range(partition.start, partition.stop))
+        return [self.visit(source, rows, columns, buffers) for rows, columns in tiles]
+
+
+def staged(
+    source: Source, runtime: Runtime, scratch: Callable[[], str], room: int, threads: int
+) -> Source:
+    """The same matrix, read from a copy. `room` is the bytes that a worker's threads share."""
+    height, width = source.shape
+    # Every strip will visit every tile across, so tiles are as large as keeps all threads busy.
+    size = height * width * source.bytes_per_cell / (2 * threads * runtime.resources().workers)
+    tiling = Tiling.on_chunks(source, room, threads, size)
+    tiles = tiling.map("copying to scratch", partial(_saved, scratch), runtime)
+    bands = [stack(tiles[band], axis=1) for band in cut(slice(0, len(tiles)), tiling.grid[1])]
+    return CopiedSource(stack(bands, axis=0), source.fingerprints)
+
+
+def _saved(
+    scratch: Callable[[], str], source: Source, rows: slice, columns: slice, buffers: Buffers
+) -> Source:
+    # A fresh path at each attempt, so that a task run twice cannot spoil a tile being read.
+    return stage_tile(source, rows, columns, scratch(), buffers)
