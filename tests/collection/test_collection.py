@@ -14,7 +14,7 @@ import vastpca
 from tests.sources.strict import dense
 from vastpca.collection.inputs import resolve_inputs
 from vastpca.collection.open import open_dataset
-from vastpca.collection.samples import MOST_ANNOTATIONS
+from vastpca.collection.samples import MAX_ANNOTATIONS
 from vastpca.errors import InputError, OptionError
 from vastpca.options import Options
 from vastpca.workflows.job import Scratch
@@ -264,7 +264,7 @@ class TestSheet:
             study(s).join(pd.DataFrame(o, study(s).index)) for s, o in zip("abc", own, strict=True)
         ]
         dataset = opened(frames)
-        assert len(dataset.sheet.columns) == MOST_ANNOTATIONS + 1
+        assert len(dataset.sheet.columns) == MAX_ANNOTATIONS + 1
         assert any("40 rarest annotations" in note for note in dataset.notes)
 
 

@@ -78,7 +78,7 @@ def test_ids_match_despite_case_only_when_unambiguous(tmp_path):
     assert [note.rpartition(": ")[2] for note in notes] == ["mouse1.", "AB.", "ab, extra."]
 
 
-def test_slips_in_columns_are_noted_and_unmatched_rows_do_not_change_types(tmp_path):
+def test_typos_in_columns_are_noted_and_unmatched_rows_do_not_change_types(tmp_path):
     text = "id,age,dose,group\nunit,years,mg,\na,3,1.5,ctrl\nb,4,about 2,CTRL\nc,5,3.5,drug\n"
     table, notes = read_sheet(written(tmp_path, text)).joined(pd.Index(["a", "b", "c"]))
     assert table["age"].tolist() == [3, 4, 5]

@@ -82,7 +82,7 @@ def test_refusals(condition, message):
         selected_where(DATASET, condition)
 
 
-def test_notes_count_gaps_and_name_values_that_no_sample_has():
+def test_notes_count_missing_values_and_name_values_that_no_sample_has():
     notes = selected_where(DATASET, "cancer != 'normal'").notes
     assert "'normal', which no sample has" in notes[0]
     assert notes[1] == "--where kept 4 of 5 samples; 1 of the others have no value to compare."

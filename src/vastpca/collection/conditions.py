@@ -1,4 +1,4 @@
-"""Conditions on the sheet, as people type them. They are parsed and walked, never run as code."""
+"""Conditions such as --where's. They are parsed and interpreted here, never passed to `eval`."""
 
 import ast
 import operator
@@ -40,35 +40,35 @@ def selected_where(dataset: Dataset, condition: str) -> Dataset:
     table = dataset.sheet.reset_index(drop=True)
     if "sample" not in table:
         table["sample"] = dataset.samples
-    walker = _Walker(table, condition)
-    verdict = walker.verdict()
-    kept = np.flatnonzero(verdict.fillna(False))
+    interpreter = _Interpreter(table, condition)
+    mask = interpreter.mask()
+    kept = np.flatnonzero(mask.fillna(False))
     if not len(kept):
-        found = "".join(f" {_contents(table[name])}." for name in walker.columns_used)
+        found = "".join(f" {_contents(table[name])}." for name in interpreter.columns_used)
         raise OptionError(f"No sample meets --where {condition!r}.{found}")
     note = f"--where kept {len(kept):,} of {len(table):,} samples"
-    if unknown := verdict.isna().sum():
+    if unknown := mask.isna().sum():
         note += f"; {unknown:,} of the others have no value to compare"
-    return reduce(Dataset.noting, [*walker.notes, f"{note}."], dataset.take(samples=kept))
+    return reduce(Dataset.noting, [*interpreter.notes, f"{note}."], dataset.take(samples=kept))
 
 
-class _Walker:
+class _Interpreter:
     def __init__(self, table: pd.DataFrame, condition: str) -> None:
         self.table, self.condition = table, condition
         self.names: list[str] = []
         self.columns_used: dict[str, None] = {}
         self.notes: list[str] = []
 
-    def verdict(self) -> pd.Series:
+    def mask(self) -> pd.Series:
         """True, False or NA for each row."""
         try:
-            python = " ".join(map(self._respelled, _TOKEN.finditer(self.condition)))
-            return self._truth(ast.parse(python, mode="eval").body)
+            python = " ".join(map(self._as_python, _TOKEN.finditer(self.condition)))
+            return self._evaluate(ast.parse(python, mode="eval").body)
         except (SyntaxError, RecursionError, MemoryError):  # the last two: nested too deeply
-            raise self._refusal(f"it is not a condition. Write one like {_EXAMPLE}") from None
+            raise self._error(f"it is not a condition. Write one like {_EXAMPLE}") from None
 
-    def _respelled(self, token: re.Match[str]) -> str:
-        """Python's spelling. Names become numbers, since columns have names such as `class`."""
+    def _as_python(self, token: re.Match[str]) -> str:
+        """A token in Python syntax. Names become _0, _1, ..., as a column may be called `class`."""
         kind, text = token.lastgroup, token[0]
         if kind == "text":
             return repr(text[1:-1])
@@ -81,13 +81,13 @@ class _Walker:
             raise SyntaxError  # Python would ignore the rest
         return text
 
-    def _truth(self, node: ast.expr) -> pd.Series:
+    def _evaluate(self, node: ast.expr) -> pd.Series:
         match node:
             case ast.BoolOp(op, values):
                 join = operator.and_ if isinstance(op, ast.And) else operator.or_
-                return reduce(join, map(self._truth, values))
+                return reduce(join, map(self._evaluate, values))
             case ast.UnaryOp(ast.Not(), operand):
-                return ~self._truth(operand)
+                return ~self._evaluate(operand)
             case ast.Compare(left, ops, rights):
                 return reduce(operator.and_, map(self._compared, [left, *rights], ops, rights))
             case ast.Name():
@@ -105,20 +105,20 @@ class _Walker:
             wanted = [self._value(item, first) for item in items]
             if any(isinstance(value, pd.Series) for value in wanted):
                 raise SyntaxError
-            found = first.isin(self._among(first, wanted)).astype("boolean").mask(first.isna())
+            found = first.isin(self._checked(first, wanted)).astype("boolean").mask(first.isna())
             return found if isinstance(op, ast.In) else ~found
 
         second = self._value(right, first)
         column, other = (first, second) if isinstance(first, pd.Series) else (second, first)
         if not isinstance(column, pd.Series):
-            raise self._refusal("it compares two values. Column names take no quotes, or backticks")
+            raise self._error("it compares two values. Column names take no quotes, or backticks")
         if other is None and isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
             return (column.isna() == isinstance(op, ast.Is | ast.Eq)).astype("boolean")
         if type(op) not in _COMPARISONS:
             raise SyntaxError
         if isinstance(op, ast.Eq | ast.NotEq) and not isinstance(other, pd.Series):
-            self._among(column, [other])
-        self._require_alike(column, other)
+            self._checked(column, [other])
+        self._require_same_kind(column, other)
         known = column.notna() & pd.notna(other)
         sides = [side[known] if isinstance(side, pd.Series) else side for side in (first, second)]
         return _COMPARISONS[type(op)](*sides).astype("boolean").reindex(column.index)
@@ -140,38 +140,38 @@ class _Walker:
             column = self.table[name]
             if isinstance(column.dtype, pd.CategoricalDtype):
                 column = column.astype(object).infer_objects()
-            # Dates too: written year first, they sort as text does.
+            # Dates become text too: ISO dates compare correctly as strings.
             return column.astype("string") if _kind(column) == "text" else column
         is_column = isinstance(beside, pd.Series)
         if is_column and _kind(beside) == "text" and (beside == name).any():
-            return name  # shells remove quotes
+            return name  # the shell has removed the quotes of a text value
         if name.lower() in _CONSTANTS:
             return _CONSTANTS[name.lower()]
         values = f"{_contents(beside)}. " if is_column else ""
         hint = ". Add annotations with --sheet" if len(self.table.columns) == 1 else ""
-        raise self._refusal(
+        raise self._error(
             f"there is no column {name!r}. {values}The columns are {listing(self.table, 30)}{hint}"
         )
 
-    def _among(self, column: pd.Series, values: list[Any]) -> list[Any]:
-        """The values, checked. One that no sample has is probably misspelt."""
+    def _checked(self, column: pd.Series, values: list[Any]) -> list[Any]:
+        """The values to compare with, noting any that no row has: it is probably misspelt."""
         for value in values:
-            self._require_alike(column, value)
+            self._require_same_kind(column, value)
         if _kind(column) == "text" and (absent := set(values) - set(column.dropna().unique())):
             names = listing(map(repr, sorted(absent)))
             self.notes.append(f"--where names {names}, which no sample has: {_contents(column)}.")
         return values
 
-    def _require_alike(self, column: pd.Series, other: Any) -> None:
+    def _require_same_kind(self, column: pd.Series, other: Any) -> None:
         is_column = isinstance(other, pd.Series)
         if (kind := _kind(other if is_column else pd.Series([other]))) != _kind(column):
             what = other.name if is_column else repr(other)
-            raise self._refusal(
+            raise self._error(
                 f"it compares {column.name} ({_kind(column)}) with {what} ({kind}). "
                 f"{_contents(column)}. Text takes quotes, and numbers take none"
             )
 
-    def _refusal(self, problem: str) -> OptionError:
+    def _error(self, problem: str) -> OptionError:
         return OptionError(f"Cannot use --where {self.condition!r}: {problem}.")
 
 

@@ -1,4 +1,4 @@
-"""What a job receives: all its inputs as one labelled matrix."""
+"""`Dataset`: all inputs of a job as one labelled samples x features matrix."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +12,7 @@ from vastpca.sources.views.selected import select
 
 @dataclass(frozen=True)
 class Part:
-    """What was understood of one input."""
+    """How one input was read, for summaries and provenance."""
 
     name: str
     format: str
@@ -36,7 +36,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Dataset:
-    """All inputs as one labelled samples x features matrix. Unlabelled axes have positions."""
+    """A lazy matrix with its labels and annotations. An axis without labels has a RangeIndex."""
 
     source: Source
     samples: pd.Index

@@ -121,7 +121,7 @@ def _refuse_repeats(inputs: list[Input]) -> None:
     seen = set()
     for each in inputs:
         if each.is_location:
-            place = each.item if locations.is_url(each.item) else os.path.realpath(each.item)
-            if (place, each.dataset) in seen:
+            path = each.item if locations.is_url(each.item) else os.path.realpath(each.item)
+            if (path, each.dataset) in seen:
                 raise InputError(f"{locations.redacted(each.item)} is given twice. Give it once.")
-            seen.add((place, each.dataset))
+            seen.add((path, each.dataset))

@@ -7,12 +7,17 @@ import numpy as np
 import pandas as pd
 
 from vastpca.collection.orientation import Member
-from vastpca.collection.scales import feature_squares
+from vastpca.collection.scales import apply_log
 from vastpca.errors import InputError, listing
+from vastpca.kernels.buffers import Buffers
+from vastpca.kernels.moments import Moments
 from vastpca.options import Options
 from vastpca.sources.base import Source
+from vastpca.sources.pieces import cut, piece_shape
 from vastpca.sources.views.averaged import Averaged
 from vastpca.sources.views.selected import select
+
+_BLOCK_CELLS = 500_000
 
 
 class Joined(NamedTuple):
@@ -38,18 +43,18 @@ def joined(members: Sequence[Member], options: Options) -> Joined:
         return Joined(only.features, [only.source], [only.source.shape[1]], [])
 
     ids, platforms = _platforms(members)
-    holders = np.zeros(len(ids), np.intp)
+    n_platforms = np.zeros(len(ids), np.intp)
     for platform in platforms:
-        holders[platform.codes] += 1
-    common = holders == len(platforms)
-    wanted = common if options.join == "intersection" else holders > 0
-    _require_overlap(platforms, common if options.join == "intersection" else holders > 1)
+        n_platforms[platform.codes] += 1
+    common = n_platforms == len(platforms)
+    wanted = common if options.join == "intersection" else n_platforms > 0
+    _require_overlap(platforms, common if options.join == "intersection" else n_platforms > 1)
     features = ids[wanted]
-    places = np.where(wanted, np.cumsum(wanted) - 1, -1)
+    positions = np.where(wanted, np.cumsum(wanted) - 1, -1)
 
     sources, kept, merged = {}, {}, 0
     for platform in platforms:
-        targets = places[platform.codes]
+        targets = positions[platform.codes]
         copies = np.bincount(targets[targets >= 0], minlength=len(features))
         merged = max(merged, int(np.count_nonzero(copies > 1)))
         if copies.max() > 1 and not options.duplicates:
@@ -71,23 +76,26 @@ def joined(members: Sequence[Member], options: Options) -> Joined:
 
 
 def _by_position(members: Sequence[Member]) -> Joined:
-    bare = next(member for member in members if member.features is None)
-    width = bare.source.shape[1]
+    unlabelled = next(member for member in members if member.features is None)
+    width = unlabelled.source.shape[1]
     for member in members:
         if member.features is not None:
             raise InputError(
-                f"{bare.name} has no feature ids, so it cannot be matched with {member.name}. "
-                "Name its ids with --feature-labels, or save it in a format that has them."
+                f"{unlabelled.name} has no feature ids, so it cannot be matched with "
+                f"{member.name}. Name its ids with --feature-labels, or save it in a format that "
+                "has them."
             )
         if member.source.shape[1] != width:
             raise InputError(
-                f"{bare.name} has {width:,} features and {member.name} has "
+                f"{unlabelled.name} has {width:,} features and {member.name} has "
                 f"{member.source.shape[1]:,}, with no ids to match them by. Check --samples, or "
                 "save them in a format that has ids."
             )
     note = "The inputs have no feature ids, so their features were matched by position."
     sources = [member.source for member in members]
-    return Joined(pd.RangeIndex(width), sources, [width] * len(members), [note][: len(members) - 1])
+    return Joined(
+        pd.RangeIndex(width), sources, [width] * len(members), [note] if members[1:] else []
+    )
 
 
 def _platforms(members: Sequence[Member]) -> tuple[pd.Index, list[_Platform]]:
@@ -110,11 +118,11 @@ def _platforms(members: Sequence[Member]) -> tuple[pd.Index, list[_Platform]]:
 def _require_overlap(platforms: list[_Platform], shared: np.ndarray) -> None:
     if len(platforms) == 1 or all(shared[platform.codes].any() for platform in platforms):
         return
-    # Name the file at which the overlap runs out.
-    left, odd = platforms[0].codes, platforms[-1]
+    # Blame the first platform that shares no id with those before it, nor with any other.
+    common, odd = platforms[0].codes, platforms[-1]
     for platform in platforms[1:]:
-        left = np.intersect1d(left, platform.codes)
-        if not len(left) and not shared[platform.codes].any():
+        common = np.intersect1d(common, platform.codes)
+        if not len(common) and not shared[platform.codes].any():
             odd = platform
             break
     one, other = odd.members[0], platforms[0].members[0]
@@ -129,14 +137,14 @@ def _require_overlap(platforms: list[_Platform], shared: np.ndarray) -> None:
 def _aligned(
     members: list[Member], targets: np.ndarray, copies: np.ndarray, options: Options
 ) -> list[Source]:
-    """The members with each feature moved to its target, or left out where that is -1."""
+    """Each member with feature i at column `targets[i]` (-1: left out), `copies` to a column."""
     used = np.flatnonzero(targets >= 0)
     rule = options.duplicates if copies.max() > 1 else None
     preference = np.zeros(len(used))
     if rule == "most-variable":
-        # One choice for the whole platform: another probe in each file would be a batch effect.
-        rivals = copies[targets[used]] > 1
-        preference[rivals] = -feature_squares(members, used[rivals], options.log)
+        # All files keep the same probe: different probes would differ like batches do.
+        repeated = copies[targets[used]] > 1
+        preference[repeated] = -_sums_of_squares(members, used[repeated], options.log)
     grouped = used[np.lexsort((preference, targets[used]))]
     starts = np.cumsum(copies) - copies
     positions = np.insert(grouped, starts[copies == 0], -1)
@@ -158,3 +166,31 @@ def _overlap_note(ids: pd.Index, common: np.ndarray, join: str) -> str:
         f"{np.count_nonzero(common):,} features are in every file. The other {len(partial):,} "
         f"{fate}: {listing(partial[:3], 3)}{', ...' if len(partial) > 3 else '.'}"
     )
+
+
+def _sums_of_squares(
+    members: Sequence[Member], features: np.ndarray, log: str | None
+) -> np.ndarray:
+    """Some features' sums of squared deviations over all these members' samples, once logged."""
+    total = _moments(np.empty((0, len(features))))
+    buffers = Buffers()
+    for member in members:
+        source = select(member.source, None, features)
+        height, width = source.shape
+        tall, wide = piece_shape(source, height, width, int(_BLOCK_CELLS * source.bytes_per_cell))
+        wide = min(wide, max(1, 8 * _BLOCK_CELLS // min(tall, height)))
+        for rows in cut(slice(0, height), tall):
+            blocks = (source.read(rows, columns, buffers) for columns in cut(slice(0, width), wide))
+            dense = (b if isinstance(b, np.ndarray) else b.toarray() for b in blocks)
+            own_log = member.given.log or log
+            parts = [_moments(apply_log(block.astype(np.float64), own_log)) for block in dense]
+            total = total.pooled(Moments.joined(parts))
+    return total.squares
+
+
+def _moments(values: np.ndarray) -> Moments:
+    present = np.isfinite(values)
+    observed = present.sum(axis=0)
+    mean = values.sum(axis=0, where=present) / np.maximum(observed, 1)
+    squares = np.square(values - mean).sum(axis=0, where=present)
+    return Moments(observed, mean, squares, squares > 0)

@@ -1,7 +1,4 @@
-"""All inputs of a job as one labelled samples x features matrix.
-
-Opening any number of inputs in bounded memory.
-"""
+"""Opening all inputs of a job, in bounded memory, as one `Dataset`."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +15,7 @@ from vastpca.collection.inputs import Input, resolve_inputs
 from vastpca.collection.joining import joined
 from vastpca.collection.orientation import Member, oriented
 from vastpca.collection.samples import sample_ids, sample_sheet, without_empty
-from vastpca.collection.scales import check_scales, glance
+from vastpca.collection.scales import check_scales, input_scales
 from vastpca.errors import InputError
 from vastpca.formats.registry import open_stored
 from vastpca.formats.stored import Axis, Request, Stored
@@ -27,7 +24,13 @@ from vastpca.options import Options
 from vastpca.sources.scratch import stage_tile
 from vastpca.sources.views.stacked import stack
 
-MOST_FILE_NOTES = 10
+T = TypeVar("T")
+U = TypeVar("U")
+
+MAX_FILE_NOTES = 10
+# Parsed files that stay in memory are pickled to the workers in every pass, so most go to scratch.
+MAX_IN_MEMORY_BYTES = 8_000_000
+MIN_BYTES_PER_THREAD = 100_000_000
 
 
 def open_dataset(
@@ -42,8 +45,8 @@ def open_dataset(
     """Open, orient and join the inputs, attach the sheet, and keep the samples asked for.
 
     `scratch` gives fresh file paths, and `memory` is the bytes that all the opening may use.
-    `known` are ids of features, which tell the orientation of an input that has them.
-    `known_samples` tell numeric ids from data, as a sheet does.
+    `known` are a fit's feature ids: the axis of an input that has them holds its features.
+    `known_samples` are its sample ids: a column of numbers that has them holds ids, not values.
     """
     inputs = resolve_inputs(data, options)
     sheet = None
@@ -55,7 +58,7 @@ def open_dataset(
     def count_samples(ids: pd.Index) -> int:
         return max(sheet.matches(ids) if sheet else 0, int(ids.isin(known_samples).sum()))
 
-    opened = open_inputs(inputs, options, count_samples, scratch, memory, threads)
+    opened = _open_inputs(inputs, options, count_samples, scratch, memory, threads)
     members = oriented(inputs, opened, options.samples, sheet, known)
     members = [without_empty(member, options.transpose) for member in members]
     samples = sample_ids(members, options.prefix_ids)
@@ -63,8 +66,8 @@ def open_dataset(
     table, sheet_notes = sample_sheet(members, samples, sheet)
     if len(members) > 1:
         pairs = zip(members, sources, strict=True)
-        glances = on_threads(lambda pair: glance(*pair, options.log), pairs, threads)
-        check_scales(glances, options.log)
+        scales = _map(lambda pair: input_scales(*pair, options.log), pairs, threads)
+        check_scales(scales, options.log)
 
     origins = np.repeat(np.arange(len(members)), [source.shape[0] for source in sources])
     logs = [given.log or "" for given in inputs]
@@ -98,21 +101,13 @@ def _part(member: Member, features_kept: int) -> Part:
 
 def _file_notes(members: Sequence[Member]) -> list[str]:
     notes = list(dict.fromkeys(note for member in members for note in member.stored.notes))
-    if len(notes) > MOST_FILE_NOTES:
-        more = f"{len(notes) - MOST_FILE_NOTES:,} more notes like these are not shown."
-        notes[MOST_FILE_NOTES:] = [more]
+    if len(notes) > MAX_FILE_NOTES:
+        more = f"{len(notes) - MAX_FILE_NOTES:,} more notes like these are not shown."
+        notes[MAX_FILE_NOTES:] = [more]
     return notes
 
 
-T = TypeVar("T")
-U = TypeVar("U")
-
-# The files of a collection that stay in memory travel to workers with every pass.
-MOST_KEPT_BYTES = 8_000_000
-LEAST_BYTES_A_THREAD = 100_000_000
-
-
-def open_inputs(
+def _open_inputs(
     inputs: list[Input],
     options: Options,
     count_samples: Callable[[pd.Index], int],
@@ -120,8 +115,8 @@ def open_inputs(
     memory: int,
     threads: int,
 ) -> list[Stored]:
-    threads = max(1, min(threads, len(inputs), memory // LEAST_BYTES_A_THREAD))
-    most_kept = min(memory / 16, MOST_KEPT_BYTES) / len(inputs)
+    threads = max(1, min(threads, len(inputs), memory // MIN_BYTES_PER_THREAD))
+    max_in_memory = min(memory / 16, MAX_IN_MEMORY_BYTES) / len(inputs)
     shared = _SharedAxes()
 
     def open_one(given: Input) -> Stored:
@@ -143,17 +138,17 @@ def open_inputs(
         if len(inputs) == 1:
             return stored
         size = height * width * source.bytes_per_cell
-        if given.is_location and source.in_memory and size > most_kept:
+        if given.is_location and source.in_memory and size > max_in_memory:
             source = stage_tile(source, slice(0, height), slice(0, width), scratch(), Buffers())
         return replace(
             stored, source=source, rows=shared(stored.rows), columns=shared(stored.columns)
         )
 
-    return on_threads(open_one, inputs, threads)
+    return _map(open_one, inputs, threads)
 
 
-def on_threads(function: Callable[[T], U], items: Iterable[T], threads: int) -> list[U]:
-    """The results in order. The first failure is raised, and nothing more is started."""
+def _map(function: Callable[[T], U], items: Iterable[T], threads: int) -> list[U]:
+    """`map` on threads. The first failure is raised, and nothing more is started."""
     if threads == 1:
         return [function(item) for item in items]
     with ThreadPoolExecutor(threads) as pool:
@@ -168,15 +163,15 @@ class _SharedAxes:
         self._seen: dict[tuple[object, ...], list[Axis]] = {}
 
     def __call__(self, axis: Axis) -> Axis:
-        labels, notes = axis.labels, axis.annotations
+        labels, table = axis.labels, axis.annotations
         if labels is None:
             return axis
-        landmarks = labels[:: -(-len(labels) // 16)]
+        some_labels = labels[:: -(-len(labels) // 16)]  # a cheap hash key
         with self._lock:
-            alike = self._seen.setdefault((len(labels), *landmarks), [])
+            alike = self._seen.setdefault((len(labels), *some_labels), [])
             known = next((other for other in alike if labels.equals(other.labels)), None)
             if known is None:
                 alike.append(axis)
                 return axis
-        same = notes is not None and notes.equals(known.annotations)
-        return known if same else Axis(known.labels, notes)
+        same = table is not None and table.equals(known.annotations)
+        return known if same else Axis(known.labels, table)

@@ -15,21 +15,20 @@ from vastpca.errors import InputError, listing
 if TYPE_CHECKING:
     from vastpca.collection.sheets import Sheet
 
-# Studies each invent their own annotations, so the full table would grow with the square of
-# their number.
-MOST_ANNOTATIONS = 200
+# Each study names its own annotations, so keeping all would take memory quadratic in the studies.
+MAX_ANNOTATIONS = 200
 
 
 def without_empty(member: Member, transposed: bool) -> Member:
-    """Without the points that have an id and no value, as a title padded with separators does.
+    """Drop samples with an id and no value: filled with means, they would shrink every variance.
 
-    Filled with means they would change every variance.
+    If `transposed`, features are the observations of the PCA, so empty ones are dropped too.
     """
     stored = member.stored
     for axis, empty in stored.empty.items():
         labels = getattr(stored, axis).labels
-        is_points = transposed or axis == member.axis
-        if is_points and labels is not None and 0 < len(empty) < len(labels):
+        is_observations = transposed or axis == member.axis
+        if is_observations and labels is not None and 0 < len(empty) < len(labels):
             stored = stored.without(axis, empty, "for having no value")
     return replace(member, stored=stored)
 
@@ -45,15 +44,15 @@ def sample_ids(members: Sequence[Member], prefixed: bool) -> pd.Index:
         plain = pd.RangeIndex(length).astype(str) if own is None else own
         labels.append(f"{name}:" + plain if prefixed or own is None else plain)
     ids = labels[0].append(labels[1:])
-    # Asking the index itself would leave it holding a hash table of all its ids.
+    # Index.duplicated would cache a hash table of all ids; Series.duplicated frees its own.
     if (repeated := pd.Series(ids).duplicated(keep=False).to_numpy()).any():
-        owners = np.unique(np.repeat(np.arange(len(members)), lengths)[repeated])
+        files = np.unique(np.repeat(np.arange(len(members)), lengths)[repeated])
         remedy = "Give each sample one id of its own"
-        if all(labels[owner].is_unique for owner in owners):
+        if all(labels[file].is_unique for file in files):
             remedy = "If they are different samples, as in separate 10x runs, pass --prefix-ids"
         raise InputError(
             f"The sample ids {listing(map(repr, ids[repeated].unique()))} appear more than once "
-            f"in {listing(members[owner].name for owner in owners)}. {remedy}. "
+            f"in {listing(members[file].name for file in files)}. {remedy}. "
             "If they are features, check --samples."
         )
     return ids
@@ -90,7 +89,7 @@ def _annotations(members: Sequence[Member], ids: pd.Index) -> tuple[pd.DataFrame
                 pieces.setdefault(name, []).append(column)
     coverage = Counter({name: sum(map(len, columns)) for name, columns in pieces.items()})
     widest = max(len(table.columns) for table in tables if table is not None)
-    kept = dict(coverage.most_common(max(MOST_ANNOTATIONS, widest)))
+    kept = dict(coverage.most_common(max(MAX_ANNOTATIONS, widest)))
     columns = {name: _one_column(pieces[name]) for name in pieces if name in kept}
     notes = []
     if rare := [name for name in pieces if name not in kept]:

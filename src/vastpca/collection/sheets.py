@@ -1,7 +1,4 @@
-"""Sample sheets, manifests and lists of ids: small tables that are read whole.
-
-Gene sets in GMT: one set a line, as a name, a description and the members, between tabs.
-"""
+"""Tables that are read whole: sample sheets, manifests, lists of ids and GMT gene sets."""
 
 import os
 from dataclasses import dataclass
@@ -17,7 +14,6 @@ from vastpca.formats.text.layout import ANY_DELIMITER, find_layout, is_comment, 
 from vastpca.formats.text.lines import Row, open_lines
 from vastpca.formats.text.numeric_ids import counts_up, numbers_rows
 from vastpca.sources import locations
-from vastpca.sources.locations import Location
 
 BLOCK, LARGEST_TABLE = 1 << 20, 1 << 28  # characters
 NOT_SPACES = ANY_DELIMITER.replace(" ", "")  # A lone column of paths or ids may hold spaces.
@@ -34,12 +30,12 @@ class Sheet:
 
     def matches(self, ids: pd.Index) -> int:
         """How many of these ids the best id column has."""
-        return int((self._best(_as_text(ids))[1] >= 0).sum())
+        return int((self._best_column(_as_text(ids))[1] >= 0).sum())
 
     def joined(self, ids: pd.Index) -> tuple[pd.DataFrame, list[str]]:
         """One row an id, in their order, and notes on what did not match."""
         wanted = _as_text(ids)
-        column, rows = self._best(wanted)
+        column, rows = self._best_column(wanted)
         keys, found = pd.Index(self.keys[column]), rows >= 0
         if not found.any():
             raise InputError(
@@ -59,11 +55,11 @@ class Sheet:
             # Typed only now, so that a row of units or totals cannot turn numbers into text.
             columns = {name: cells.tolist() for name, cells in table.fillna("").items()}
             table = typed_frame(columns, self.delimiter).reindex(range(len(ids)))
-            notes += [note for name in table if (note := self._doubt(name, table[name]))]
+            notes += [note for name in table if (note := self._suspected_typo(name, table[name]))]
         return table.set_axis(ids), notes
 
-    def _doubt(self, name: str, column: pd.Series) -> str | None:
-        """A likely slip in a column of text, which would change what the column explains."""
+    def _suspected_typo(self, name: str, column: pd.Series) -> str | None:
+        """A note if a cell looks mistyped, so that it makes a group of its own or numbers text."""
         if column.dtype != TEXT:
             return None
         levels = pd.Index(column.dropna().unique())
@@ -88,11 +84,11 @@ class Sheet:
             f"{case} ({len(ids):,}): {listing(ids)}." for case, ids in cases.items() if len(ids)
         ]
 
-    def _best(self, ids: pd.Index) -> tuple[str, np.ndarray]:
+    def _best_column(self, ids: pd.Index) -> tuple[str, np.ndarray]:
         """The column that has most of the ids, and each id's row in it or -1."""
         folded = _folded(ids)
         best, best_rows, best_rank = "", np.full(len(ids), -1), (-1, False)
-        for name, (keys, folded_keys) in self._spellings.items():
+        for name, (keys, folded_keys) in self._id_candidates.items():
             rows = _rows(keys, ids)
             if (rows < 0).any():
                 loose = _rows(folded_keys.where(~folded_keys.duplicated(keep=False), ""), folded)
@@ -103,8 +99,8 @@ class Sheet:
         return best, best_rows
 
     @cached_property
-    def _spellings(self) -> dict[str, tuple[pd.Index, pd.Index]]:
-        """A column that mostly repeats itself, such as a batch number, holds no ids."""
+    def _id_candidates(self) -> dict[str, tuple[pd.Index, pd.Index]]:
+        """Columns that may hold the ids, as given and folded. One of mostly repeats does not."""
         columns = {name: pd.Index(keys) for name, keys in self.keys.items()}
         varied = [
             name
@@ -205,8 +201,8 @@ def _read_rows(location: locations.Location, delimiters: str) -> tuple[str, list
     return name, [top, *kept], layout.delimiter
 
 
-def read_gmt(location: Location) -> dict[str, list[str]]:
-    """The members of each set, by its name."""
+def read_gmt(location: locations.Location) -> dict[str, list[str]]:
+    """Each set's members, by its name. A line has a name, a description and members, in tabs."""
     sets: dict[str, list[str]] = {}
     with open_lines(location) as lines:
         while lines.peek():
