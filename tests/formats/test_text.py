@@ -14,7 +14,7 @@ import pytest
 
 from tests.formats.text_files import labels_of, opened, request_in, values_of, written
 from vastpca.errors import BudgetError, InputError
-from vastpca.formats.text.detect import open_text
+from vastpca.formats.registry import open_stored
 from vastpca.formats.text.lines import LONGEST_LINE, MOST_COLUMNS
 from vastpca.sources import locations
 
@@ -56,7 +56,7 @@ def test_public_files_agree_with_r(data, expected, tmp_path):
     }
     assert len(files) == 16
     for name, facts in files.items():
-        stored = open_text(str(data / name), request_in(tmp_path))
+        stored = open_stored(str(data / name), request_in(tmp_path))
         values, (samples, features) = values_of(stored), labels_of(stored)
         axis = "rows" if facts["orientation"].startswith("samples in rows") else "columns"
         if axis == "columns":
@@ -71,7 +71,7 @@ def test_public_files_agree_with_r(data, expected, tmp_path):
 
 def test_a_sequencing_series_is_named_as_the_cause(data, tmp_path):
     with pytest.raises(InputError, match=r"12 samples, but its table has no rows.*supplementary"):
-        open_text(str(data / "geo/GSE99709_series_matrix.txt.gz"), request_in(tmp_path))
+        open_stored(str(data / "geo/GSE99709_series_matrix.txt.gz"), request_in(tmp_path))
 
 
 def test_characteristics_are_filed_by_their_own_keys(tmp_path):
@@ -150,7 +150,7 @@ def test_a_workbook_needs_a_choice_only_among_several_tables(tmp_path):
     with pd.ExcelWriter(path, engine="openpyxl") as book:
         pd.DataFrame({"Read me": ["Some prose"]}).to_excel(book, sheet_name="notes", index=False)
         frame.to_excel(book, sheet_name="first", index=False, startrow=2, startcol=1)
-    stored = open_text(str(path), request_in(tmp_path))
+    stored = open_stored(str(path), request_in(tmp_path))
     assert (stored.format, stored.dataset, stored.samples) == ("xlsx", "first", "columns")
     assert labels_of(stored) == [["7157", "1956"], ["a", "b"]]
     np.testing.assert_allclose(values_of(stored), frame[["a", "b"]], rtol=1e-15)
@@ -158,11 +158,11 @@ def test_a_workbook_needs_a_choice_only_among_several_tables(tmp_path):
     with pd.ExcelWriter(path, engine="openpyxl", mode="a") as book:
         frame.assign(b=[3, "x"]).to_excel(book, sheet_name="second", index=False, startrow=4)
     with pytest.raises(InputError, match=r"'first', 'second'.*--dataset"):
-        open_text(str(path), request_in(tmp_path))
+        open_stored(str(path), request_in(tmp_path))
     with pytest.raises(InputError, match=r"line 7, column 3 \(b\)"):
-        open_text(str(path), request_in(tmp_path, dataset="second"))
+        open_stored(str(path), request_in(tmp_path, dataset="second"))
     with pytest.raises(BudgetError, match="Save it as CSV"):
-        open_text(str(path), request_in(tmp_path, memory=1000))
+        open_stored(str(path), request_in(tmp_path, memory=1000))
 
 
 @pytest.mark.parametrize("shape", [(60_000, 10), (1500, 400), (100, 6000)])
@@ -172,7 +172,7 @@ def test_large_files_go_to_scratch_in_bounded_memory(tmp_path, shape):
     header = "\t".join(["gene", *(f"s{n}" for n in range(shape[1]))])
     path, memory = written(tmp_path, "\n".join([header, *rows])), 16_000_000
     tracemalloc.start()
-    stored = open_text(path, request_in(tmp_path, memory))
+    stored = open_stored(path, request_in(tmp_path, memory))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < memory

@@ -2,8 +2,8 @@
 
 from itertools import count
 
+from vastpca.formats.registry import open_stored
 from vastpca.formats.stored import Request
-from vastpca.formats.text.detect import open_text
 from vastpca.kernels.buffers import Buffers
 
 _numbers = count()
@@ -22,7 +22,7 @@ def written(folder, content):
 
 
 def opened(folder, content, **options):
-    return open_text(written(folder, content), request_in(folder, **options))
+    return open_stored(written(folder, content), request_in(folder, **options))
 
 
 def values_of(stored):

@@ -53,7 +53,7 @@ def oriented(
     sheet: "Sheet | None",
     known: pd.Index | None = None,
 ) -> list[Member]:
-    """Each input with its samples found, by the strongest evidence that it has."""
+    """Orient each input by the first of these rules that applies. `known` are ids of features."""
     members: dict[int, Member] = {}
 
     def decide(rule: Callable[[Input, Stored], Decision | None]) -> None:
@@ -84,7 +84,7 @@ def oriented(
 
 
 class _Matches:
-    """How many labels of an axis are in some set. Files share indexes: each is counted once."""
+    """Counts the labels of an axis that are in some set, once for an index that files share."""
 
     def __init__(self, count: Callable[[pd.Index], int]) -> None:
         self._count = count
@@ -100,7 +100,7 @@ class _Matches:
         return self._counts[id(labels)], len(labels)
 
     def mostly(self, stored: Stored, axis: str) -> bool:
-        """Whether this axis plainly matches. A few numeric ids can match anything by chance."""
+        """Whether most of this axis matches, and far more than the other does by chance."""
         (found, length), (others, across) = self(stored, axis), self(stored, _OTHER[axis])
         return found / length >= 0.5 and found / length > 2 * others / across
 

@@ -1,6 +1,7 @@
 """Picks the format of one input, by its content, and imports only that format's module."""
 
 import os
+import re
 import zipfile
 from pathlib import Path
 from typing import IO, Any
@@ -43,15 +44,32 @@ def _open_location(location: str, request: Request) -> Stored:
     if kind == "Zarr" and (matrix := tenx.matrix_in(location)):
         kind, location = "text", matrix
     if kind == "text":
-        from vastpca.formats.text.detect import open_text
-
-        return open_text(location, request)
+        return _open_text(location, request)
     if kind == "npy":
         from vastpca.formats.npy import open_npy
 
         return open_npy(location)
     with open_container(location, kind) as root:
         return _open_root(root, request)
+
+
+def _open_text(location: str, request: Request) -> Stored:
+    """The first line tells the format. The file is parsed once, and later passes read a copy."""
+    from vastpca.formats.text import delimited, gct, geo
+    from vastpca.formats.text.lines import open_lines
+
+    with open_lines(location, request.dataset, request.memory) as lines:
+        lines.skip_blank()
+        first = lines.peek()
+        if first.startswith("%%MatrixMarket"):
+            return tenx.open_matrix_market(location, lines, request)
+        if re.match(r'(?i)"?!(series|sample)_', first):
+            return geo.open_series_matrix(lines, request)
+        if re.match(r"(?i)\^(database|dataset|series|platform|sample)\b", first):
+            return geo.open_soft(lines, request)
+        if re.match(r"#1\.[23]\s*$", first):
+            return gct.open_gct(lines, request)
+        return delimited.open_delimited(lines, request)
 
 
 def _open_root(root: Node, request: Request) -> Stored:

@@ -1,9 +1,4 @@
-"""What a format yields, and what a job receives.
-
-What the user asked of one input, and what opening it may use.
-
-What any array must be to serve as the matrix, and what the names of its axes say.
-"""
+"""What every reader takes (`Request`) and returns (`Stored`), and the checks that they share."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -50,7 +45,7 @@ class Stored:
     empty: dict[str, np.ndarray] = field(default_factory=dict)
 
     def without(self, axis: str, positions: np.ndarray, reason: str) -> "Stored":
-        """With these labelled rows or columns set aside, and a note that names them."""
+        """A copy that lacks these labelled rows or columns, and has a note that names them."""
         whole: Axis = getattr(self, axis)
         assert whole.labels is not None, "positions would no longer serve as ids"
         kept = np.delete(np.arange(len(whole.labels)), positions)
@@ -68,18 +63,20 @@ class Stored:
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """The options that concern one input, and the resources that opening it may use."""
+
     dataset: str | None = None
-    samples: str | None = None  # only to place labels that would fit either axis
+    samples: str | None = None  # used only to assign labels whose length fits both axes
     sample_labels: str | None = None
     feature_labels: str | None = None
     absent_chunks: str = "error"
-    # How many of some ids are known to be samples: only to tell numeric ids from data.
+    # Counts the given ids that a sheet or a result lists as samples, to tell numeric ids from data.
     count_samples: Callable[[pd.Index], int] = lambda _: 0
     scratch: Callable[[], str]  # a fresh file path, in a folder that lives as long as the job
     memory: int  # bytes
 
 
-# Positive for what is a sample, negative for what is a feature. Cells and times yield to others.
+# Names of dimensions: positive for samples, negative for features. The higher of two wins.
 ROLES = {
     **dict.fromkeys(["sample", "obs", "observation", "barcode", "subject", "patient", "gsm"], 2),
     **dict.fromkeys(["cell", "time"], 1),
@@ -90,12 +87,13 @@ _KINDS = {"c": "complex numbers", "V": "records", "M": "dates", "m": "durations"
 
 
 def role(name: str) -> int:
+    """How strongly a dimension's name suggests samples; 0 if it is unknown."""
     found = _ROLE.fullmatch(name.lower())
     return ROLES[found[1]] if found else 0
 
 
 def check_matrix(name: str, shape: Sequence[int], dtype: np.dtype, flattened: bool = False) -> None:
-    """`flattened` allows further axes, which become part of the features."""
+    """Refuse what is not a real matrix. With `flattened`, further axes become features."""
     if dtype.kind not in REAL_KINDS:
         raise InputError(
             f"{name} is not numeric: it holds {_KINDS.get(dtype.kind, 'text or objects')} "

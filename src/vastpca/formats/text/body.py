@@ -1,24 +1,29 @@
-"""The rows of a text matrix, parsed once and block by block.
+"""The body of a text table: its rows, parsed once, in blocks and on several threads.
 
-Where parsed values are kept: in memory while they are few, else in a scratch file.
+The numbers stay in memory while they are few, and otherwise go to a scratch file.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
 from vastpca.errors import InputError, OutputError, listing
 from vastpca.formats.stored import Axis, Request
-from vastpca.formats.text.cells import distinct_names, texts, typed_arrow
+from vastpca.formats.text.cells import MISSING, distinct_names, is_numeral, texts, typed_arrow
+from vastpca.formats.text.layout import is_comment, trimmed
 from vastpca.formats.text.lines import Block, Lines
-from vastpca.formats.text.parser import Columns, Parsed, Parser, all_missing
 from vastpca.sources import locations
 from vastpca.sources.arrays import ArraySource
 from vastpca.sources.base import Source
@@ -26,8 +31,40 @@ from vastpca.sources.raw import RawSource
 from vastpca.sources.scratch import CopiedSource
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 1 << 14, 1 << 21  # characters
-EXPANSION = 40  # the most bytes held for each character of a block while it is parsed
+BYTES_PER_CHARACTER = 40  # the peak memory of parsing a block, over its length
 MOST_THREADS = 8
+# Arrow's CSV reader has a fixed cost for each column of each block. Blocks with many columns and
+# few rows are quicker to cut up with Arrow's string functions.
+NARROW, WIDE, FEW_ROWS = 100, 5000, 300
+
+Parsed = tuple[np.ndarray, list[pa.Array]]  # a block's values, and its columns of text
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What each column of a table holds."""
+
+    names: list[str]  # blank without a header
+    ids: int | None
+    annotations: list[int]
+    delimiter: str = "\t"
+    decimal: str = "."
+
+    @cached_property
+    def text(self) -> list[int]:
+        return self.annotations if self.ids is None else [self.ids, *self.annotations]
+
+    @cached_property
+    def numeric(self) -> np.ndarray:
+        return np.delete(np.arange(len(self.names)), self.text)
+
+    @property
+    def labels(self) -> pd.Index:
+        return pd.Index(texts([self.names[position] for position in self.numeric]))
+
+    def describe(self, position: int) -> str:
+        name = self.names[position]
+        return f"column {position + 1:,}" + (f" ({name})" if name else "")
 
 
 class Body(NamedTuple):
@@ -39,7 +76,7 @@ class Body(NamedTuple):
 def read_body(
     lines: Lines, columns: Columns, request: Request, end_mark: str | None = None
 ) -> Body:
-    """Parse the remaining lines."""
+    """Parse the remaining lines, up to one that starts with `end_mark`."""
     width = len(columns.names)
     if not len(columns.numeric):
         raise InputError(
@@ -48,7 +85,7 @@ def read_body(
             "and that tabs, commas, semicolons or spaces separate its cells."
         )
     # Half of the memory is for blocks in flight, and half for the values and labels.
-    in_flight = request.memory // 2 // EXPANSION
+    in_flight = request.memory // 2 // BYTES_PER_CHARACTER
     size = min(max(in_flight // 4, SMALLEST_BLOCK), LARGEST_BLOCK)
     threads = min(pa.cpu_count(), MOST_THREADS, in_flight // max(size, 10 * width) - 1)
     text: list[list[pa.Array]] = [[] for _ in columns.text]
@@ -63,7 +100,8 @@ def read_body(
             empty_columns[:] &= all_missing(numbers.T)
             yield numbers
 
-    source = gathered(values(), len(columns.numeric), lines.fingerprints, request)
+    matrix = _collect_rows(values(), len(columns.numeric), request)
+    source = CopiedSource(matrix, lines.fingerprints.copy)
     cells = [pa.chunked_array(chunks, pa.string()) for chunks in text]
     ids = None if columns.ids is None else pd.Index(texts(cells.pop(0)))
     names = distinct_names(columns.names[position] for position in columns.annotations)
@@ -92,22 +130,15 @@ def _in_order(
             yield future.result()
 
 
-def parsed(values: Source, origin: dict[str, Any]) -> Source:
-    """With the file's fingerprint as it was when parsed, since workers need only the values."""
-    return CopiedSource(values, origin.copy)
-
-
-def gathered(
-    blocks: Iterator[np.ndarray], width: int, origin: dict[str, Any], request: Request
-) -> Source:
-    """Blocks of rows as one matrix."""
+def _collect_rows(blocks: Iterator[np.ndarray], width: int, request: Request) -> Source:
+    """Stack blocks of rows in memory, or in a scratch file once they outgrow their share."""
     held, size = [np.empty((0, width))], 0
     for block in blocks:
         held.append(block)
         size += block.nbytes
         if size > request.memory // 8:
-            return parsed(_spilled(chain(held, blocks), width, request.scratch()), origin)
-    return parsed(ArraySource(np.concatenate(held)), origin)
+            return _spilled(chain(held, blocks), width, request.scratch())
+    return ArraySource(np.concatenate(held))
 
 
 def _spilled(blocks: Iterator[np.ndarray], width: int, path: str) -> Source:
@@ -124,3 +155,157 @@ def _spilled(blocks: Iterator[np.ndarray], width: int, path: str) -> Source:
                 ) from error
             height += len(block)
     return RawSource(path, (height, width), np.float64, temporary=True)
+
+
+def all_missing(values: np.ndarray) -> np.ndarray:
+    """Which rows have no value. Only those whose first cell is missing are read in full."""
+    empty = np.isnan(values[:, :1]).all(axis=1)
+    empty[empty] = np.isnan(values[empty]).all(axis=1)
+    return empty
+
+
+def _any_match(cells: pa.Array, pattern: str) -> bool:
+    return pc.match_substring_regex(cells, pattern).true_count > 0
+
+
+class _Irregular(Exception):
+    """A block has something that the fast parsers do not handle."""
+
+
+class Parser:
+    """Parses one block with Arrow if it is regular, else row by row, to name any faulty line."""
+
+    def __init__(self, name: str, columns: Columns) -> None:
+        self.name, self.columns, self.width = name, columns, len(columns.names)
+
+    def parse(self, block: Block) -> Parsed:
+        is_wide = self.width >= WIDE or (self.width >= NARROW and block.n_lines < FEW_ROWS)
+        methods = [self._split] * is_wide
+        methods += [self._read_csv] * (self.width < WIDE)
+        is_aligned = self.columns.delimiter == " " and b"  " in block.data
+        for method in [] if is_aligned else methods:
+            with suppress(_Irregular, pa.ArrowInvalid):
+                return self._checked(block, *method(block))
+        return self._row_by_row(block)
+
+    def _checked(self, block: Block, values: np.ndarray, text: list[pa.Array]) -> Parsed:
+        text = [pc.utf8_trim_whitespace(cells) for cells in text]
+        # A stray quote joins lines, and a quote that follows a space is left in its cell.
+        if len(values) != block.n_lines or (text and _any_match(text[0], '^("|# |#$)')):
+            raise _Irregular
+        # A row without values may be blank, or a comment.
+        empty = all_missing(values)
+        if empty.any() and (not text or _any_match(text[0].filter(empty), "^(#|$)")):
+            raise _Irregular
+        return values, text
+
+    def _length(self, block: Block) -> int:
+        """How many cells a line has, counting the empty ones that trailing separators add."""
+        line = block.data[: block.data.index(b"\n")]
+        delimiter = self.columns.delimiter.encode()
+        spare = len(line) - len(line.rstrip(delimiter))
+        return max(self.width, min(self.width + spare, line.count(delimiter) + 1))
+
+    def _read_csv(self, block: Block) -> Parsed:
+        types = [pa.float64()] * self.width + [pa.null()] * (self._length(block) - self.width)
+        for position in self.columns.text:
+            types[position] = pa.string()
+        names = [str(position) for position in range(len(types))]
+        table = csv.read_csv(
+            pa.py_buffer(block.data),
+            csv.ReadOptions(column_names=names, block_size=len(block.data), use_threads=False),
+            csv.ParseOptions(delimiter=self.columns.delimiter),
+            csv.ConvertOptions(
+                column_types=dict(zip(names, types, strict=True)),
+                null_values=list(MISSING),
+                decimal_point=self.columns.decimal,
+            ),
+        )
+        if not table.num_rows:
+            raise _Irregular
+        (batch,) = table.combine_chunks().to_batches()
+        values = batch.select(self.columns.numeric.tolist()).to_tensor(null_to_nan=True)
+        return values.to_numpy(), [batch[position] for position in self.columns.text]
+
+    def _split(self, block: Block) -> Parsed:
+        length = self._length(block)
+        lines = pc.split_pattern(pa.array([block.data[:-1]], pa.string()), "\n").flatten()
+        rows = pc.split_pattern(lines, self.columns.delimiter)
+        if (np.diff(rows.offsets) != length).any():
+            raise _Irregular
+        cells = rows.flatten()
+        if length > self.width:
+            used = np.arange(len(cells)) % length < self.width
+            if _any_match(cells.filter(~used), "."):
+                raise _Irregular
+            cells = cells.filter(used)
+        unquoted = [
+            pc.replace_substring_regex(column, '^"([^"]*)"$', r"\1") for column in self._text(cells)
+        ]
+        if any(_any_match(column, '"') for column in unquoted):
+            raise _Irregular
+        return self._values(cells), unquoted
+
+    def _row_by_row(self, block: Block) -> Parsed:
+        numbers, cells = [], []
+        for row in block.rows(self.name, self.columns.delimiter):
+            if is_comment(row, self.width):
+                continue
+            if len(used := trimmed(row.cells, self.width)) != self.width:
+                raise InputError(
+                    f"{self.name}, line {row.line:,} (it starts with {row.cells[0][:40]!r}) has "
+                    f"{len(used):,} cells, but the table has {self.width:,} columns. Correct or "
+                    "remove that line; if it is the last, the file may be truncated."
+                )
+            numbers.append(row.line)
+            cells += used
+        flat = pa.array(cells, pa.string())
+        try:
+            return self._values(flat), self._text(flat)
+        except pa.ArrowInvalid:
+            raise self._stray(numbers, flat) from None
+
+    def _text(self, cells: pa.Array) -> list[pa.Array]:
+        return [cells.take(np.arange(start, len(cells), self.width)) for start in self.columns.text]
+
+    def _numeric(self, cells: pa.Array) -> pa.Array:
+        mask = np.ones((len(cells) // self.width, self.width), bool)
+        mask[:, self.columns.text] = False
+        return cells.filter(mask.ravel())
+
+    def _values(self, cells: pa.Array) -> np.ndarray:
+        return self._floats(self._numeric(cells)).reshape(-1, len(self.columns.numeric))
+
+    def _floats(self, cells: pa.Array) -> np.ndarray:
+        missing = pc.is_in(cells, pa.array(MISSING))
+        if missing.true_count:
+            cells = pc.if_else(missing, "nan", cells)
+        if self.columns.decimal == ",":
+            # A point then separates thousands, or is a mistake: either method it must not parse.
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+        return cells.cast(pa.float64()).to_numpy()
+
+    def _stray(self, lines: list[int], cells: pa.Array) -> InputError:
+        """The error for the first cell that is not a number, which is found by bisection."""
+        numeric = self._numeric(cells)
+        low, high = 0, len(numeric)
+        while high - low > 1:
+            middle = (low + high) // 2
+            try:
+                self._floats(numeric[low:middle])
+                low = middle
+            except pa.ArrowInvalid:
+                high = middle
+        row, column = divmod(low, len(self.columns.numeric))
+        value = numeric[low].as_py()
+        remedy = "Correct it, write NA if it is missing, or remove the column if it is not data."
+        if is_numeral(value):
+            remedy = (
+                f"Write plain numbers such as -1234{self.columns.decimal}5, with one decimal mark "
+                "throughout and no separator between thousands."
+            )
+        return InputError(
+            f"{self.name}, line {lines[row]:,}, "
+            f"{self.columns.describe(self.columns.numeric[column])}: {value[:60]!r} is not a "
+            f"number that can be read. {remedy}"
+        )

@@ -28,7 +28,7 @@ _DECIMALS = re.compile(r"(?:-?[0-9]++[.,]?+[0-9]*+(?:\t|$))*+")
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 # Codes rather than amounts: a leading zero, or more digits than a float keeps.
 CODE = re.compile(r"0[0-9]+|[0-9]{16,}")
-# A number in any dress, such as 1,234.5 or (3) or <0.1. It may be unreadable, but it is no word.
+# A number in any notation, such as 1,234.5, (3) or <0.1. It may not parse, but it is not a word.
 _NUMERAL = re.compile(
     r"[-+\u2212(<>$€£ ]*(?:\d+(?:[.,'\s]\d{3})*(?:[.,]\d*)?|[.,]\d+|inf|infinity)"
     r"(?:e[+-]?\d+)?[-%) €]*",
@@ -79,8 +79,8 @@ def names_ids(name: str) -> bool:
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
     """A comma if the cells show that it is the decimal mark, else a point.
 
-    1,234 could be a thousand times larger, so it shows nothing. Semicolons do: spreadsheets
-    write them where the comma is taken.
+    1,234 is ambiguous, and is no evidence. A semicolon as delimiter is: spreadsheets use it in
+    the locales that have a decimal comma.
     """
     marked = [cell for cell in cells if "," in cell or "." in cell]
     if delimiter != ";" and "," not in "".join(marked):
@@ -110,7 +110,7 @@ def typed(cells: Sequence[str], delimiter: str = "\t") -> Any:
 
 
 def typed_arrow(cells: pa.ChunkedArray) -> Any:
-    """The same, without making a Python string of each cell of a long column of words."""
+    """Like `typed`, without making a Python string of each cell of a long column of words."""
     if any(map(is_word, cells[:100].to_pylist())):
         return texts(pc.if_else(pc.is_in(cells, pa.array(MISSING_TEXT)), None, cells))
     return typed(cells.to_pylist())

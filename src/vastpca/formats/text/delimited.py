@@ -8,9 +8,9 @@ import numpy as np
 from vastpca.errors import InputError, listing
 from vastpca.formats.stored import Axis, Request, Stored
 from vastpca.formats.text import cells
-from vastpca.formats.text.body import read_body
+from vastpca.formats.text.body import Columns, read_body
 from vastpca.formats.text.cells import MISSING, is_numeral, is_text, is_word, names_ids, plain
-from vastpca.formats.text.layout import DELIMITERS, HEAD_LINES, Layout, find_layout
+from vastpca.formats.text.layout import DELIMITERS, HEAD_LINES, TableHead, find_layout
 from vastpca.formats.text.lines import Lines
 from vastpca.formats.text.numeric_ids import (
     Hints,
@@ -23,9 +23,8 @@ from vastpca.formats.text.numeric_ids import (
     numbers_rows,
     old_row_numbers,
 )
-from vastpca.formats.text.parser import Columns
 
-# Annotations that their cells do not betray, being numbers or mostly blank.
+# Annotations that are known by name, because their cells may be numbers or mostly blank.
 CHROMOSOME = re.compile(r"chr|chrom|chromosome|seqnames")
 ANNOTATION = re.compile(CHROMOSOME.pattern + r"|strand|description|(gene)?(bio)?type")
 # Beside gene ids these are annotations too; elsewhere they may be measurements.
@@ -33,16 +32,16 @@ POSITION = re.compile(
     r"(gene|transcript|chrom|effective)?(start|end|stop|length|width|pos)(position)?|position"
 )
 TOTAL = re.compile(r"(grand)?totals?|sum")
-MOST_LEVELS = 4
+MOST_LEVELS = 4  # of a pandas MultiIndex header
 HTSEQ_COUNTERS = "__"  # as in __no_feature
 
 
 def open_delimited(lines: Lines, request: Request) -> Stored:
-    layout = find_layout(lines)
+    head = find_layout(lines)
     hints = Hints(request)
-    has_header = _has_header(lines.name, layout, hints)
-    columns = _columns(lines.name, layout, has_header, hints)
-    lines.skip_to(layout.rows[has_header].line)
+    has_header = _has_header(lines.name, head, hints)
+    columns = _columns(lines.name, head, has_header, hints)
+    lines.skip_to(head.rows[has_header].line)
     source, rows, empty = read_body(lines, columns, request)
     _check_annotations(lines.name, columns, rows, empty["rows"])
     labels = columns.labels if has_header else None
@@ -50,14 +49,14 @@ def open_delimited(lines: Lines, request: Request) -> Stored:
     samples = hints.named.get(corner) or _sample_axis(corner)
     stored = Stored(
         lines.name,
-        "xlsx" if lines.worksheet else f"{DELIMITERS[layout.delimiter]}-separated text",
+        "xlsx" if lines.worksheet else f"{DELIMITERS[head.delimiter]}-separated text",
         source,
         rows,
         Axis(labels),
         samples,
         f"the id column is named {corner!r}" if samples else "",
         lines.worksheet,
-        tuple(_notes(lines.name, layout, columns, rows, hints)),
+        tuple(_notes(lines.name, head, columns, rows, hints)),
         empty,
     )
     _refuse_totals(stored)
@@ -70,13 +69,13 @@ def _sample_axis(corner: str) -> str | None:
     return "rows" if cells.SAMPLE_ID.fullmatch(plain(corner)) else None
 
 
-def _notes(name: str, layout: Layout, columns: Columns, rows: Axis, hints: Hints) -> list[str]:
+def _notes(name: str, head: TableHead, columns: Columns, rows: Axis, hints: Hints) -> list[str]:
     notes = []
     # No error, since the name may be meant for another file of the collection.
     if hints.named and not hints.named.keys() & columns.names:
         notes.append(f"{name} has no column {listing(map(repr, hints.named))} to take ids from.")
-    if layout.titles:
-        notes.append(f"Lines of {name} skipped as titles: {listing(layout.titles)}.")
+    if head.titles:
+        notes.append(f"Lines of {name} skipped as titles: {listing(head.titles)}.")
     if columns.ids is not None and not any(columns.names):
         notes.append(f"{name} has no header, and column {columns.ids + 1} was taken as ids.")
     elif columns.ids:
@@ -118,8 +117,8 @@ def _without_counters(stored: Stored) -> Stored:
     return stored.without("rows", np.arange(end, len(ids)), "as read counters")
 
 
-def _has_header(name: str, layout: Layout, hints: Hints) -> bool:
-    top, *below = (row.cells for row in layout.rows)
+def _has_header(name: str, head: TableHead, hints: Hints) -> bool:
+    top, *below = (row.cells for row in head.rows)
     if not below:
         problem = "a header and no rows" if any(map(is_word, top[1:])) else "only one row"
         raise InputError(f"{name} has {problem}. Check how it was written.")
@@ -133,7 +132,7 @@ def _has_header(name: str, layout: Layout, hints: Hints) -> bool:
     words = sum(map(is_word, names))
     if 2 * words > sum(name not in MISSING for name in names):
         return True
-    if layout.short:
+    if head.short:
         # Bare numbers are no header, but a row that lacks a cell: reading it will say so.
         return bool(words) or could_be_ids(table[0], table[1:])
     first, others = table[0], table[1:]
@@ -152,7 +151,7 @@ def _has_header(name: str, layout: Layout, hints: Hints) -> bool:
         if is_corner and are_whole_and_distinct(names):
             return True
         raise InputError(
-            f"{name}, line {layout.rows[0].line} could be a header or data: it has "
+            f"{name}, line {head.rows[0].line} could be a header or data: it has "
             f"{listing(top)}. If it is the header, {_how_to_name(top[0])}. If it is data, pass "
             "--feature-labels none, and write NA for anything that is not a number."
         )
@@ -166,10 +165,10 @@ def _how_to_name(corner: str) -> str:
     return f"pass --sample-labels {word} (samples in rows) or --feature-labels {word} (in columns)"
 
 
-def _columns(name: str, layout: Layout, has_header: bool, hints: Hints) -> Columns:
-    width = len(layout.rows[0].cells)
-    names = layout.rows[0].cells if has_header else [""] * width
-    rows = [row.cells for row in layout.rows[has_header:]]
+def _columns(name: str, head: TableHead, has_header: bool, hints: Hints) -> Columns:
+    width = len(head.rows[0].cells)
+    names = head.rows[0].cells if has_header else [""] * width
+    rows = [row.cells for row in head.rows[has_header:]]
     # A padded title or footer says nothing about the columns.
     table: Table = list(zip(*([row for row in rows if any(row[1:])] or rows), strict=True))
     copies = old_row_numbers(names, table)
@@ -191,12 +190,12 @@ def _columns(name: str, layout: Layout, has_header: bool, hints: Hints) -> Colum
                 )
             text.insert(0, 0)
     ids = chosen[0] if chosen else _id_column(names, table, [n for n in text if n not in copies])
-    decimal = cells.decimal_mark((cell for column in numeric for cell in column), layout.delimiter)
-    return Columns(names, ids, [n for n in text if n != ids], layout.delimiter, decimal)
+    decimal = cells.decimal_mark((cell for column in numeric for cell in column), head.delimiter)
+    return Columns(names, ids, [n for n in text if n != ids], head.delimiter, decimal)
 
 
 def _annotations_by_name(names: list[str]) -> set[int]:
-    """Only the columns at either end are looked at: a gene may be called anything."""
+    """Only 30 columns at each end count, since a gene in between may have any name."""
     ends = {n: plain(name) for n, name in enumerate(names) if min(n, len(names) - 1 - n) < 30}
     found = {n for n, key in ends.items() if names_ids(key) or ANNOTATION.fullmatch(key)}
     if _sample_axis(names[0]) == "rows":
@@ -221,7 +220,7 @@ def _id_column(names: list[str], table: Table, text: list[int]) -> int | None:
 
 
 def _check_annotations(name: str, columns: Columns, rows: Axis, empty: np.ndarray) -> None:
-    """A column is judged by its first rows, where a stray word may have been all it had."""
+    """Refuse a column that was taken for text by its first rows, but holds mostly numbers."""
     if rows.annotations is None:
         return
     named = _annotations_by_name(columns.names)

@@ -2,11 +2,10 @@
 
 from vastpca.errors import InputError
 from vastpca.formats.stored import Axis, Request, Stored
-from vastpca.formats.text.body import read_body
+from vastpca.formats.text.body import Columns, read_body
 from vastpca.formats.text.cells import distinct_names, typed_frame
 from vastpca.formats.text.layout import padded, trimmed
 from vastpca.formats.text.lines import Lines
-from vastpca.formats.text.parser import Columns
 
 NO_ANNOTATION = "-666"  # how the Connectivity Map's tools mark a missing one
 

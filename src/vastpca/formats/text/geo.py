@@ -1,20 +1,17 @@
-"""GEO series matrix files: lines of sample attributes, then probes in rows.
-
-GEO DataSet SOFT files: named subsets of the samples, then probes in rows.
-"""
+"""GEO's series matrix and DataSet SOFT files: lines about the samples, then probes in rows."""
 
 import re
 from collections import defaultdict
 
 from vastpca.errors import InputError
 from vastpca.formats.stored import Axis, Request, Stored
-from vastpca.formats.text.body import read_body
+from vastpca.formats.text.body import Columns, read_body
 from vastpca.formats.text.cells import typed_frame
 from vastpca.formats.text.layout import padded, trimmed
 from vastpca.formats.text.lines import Lines
-from vastpca.formats.text.parser import Columns
 
 BEGIN, END = "!series_matrix_table_begin", "!series_matrix_table_end"
+SOFT_BEGIN, SOFT_END = "!dataset_table_begin", "!dataset_table_end"
 ATTRIBUTES = {
     "title": "title",
     "source_name": "source",
@@ -74,9 +71,6 @@ def _keyed(characteristic: str) -> tuple[str, str]:
     if not (colon and key):
         return "characteristics", characteristic
     return f"characteristics_{key}" if key in ATTRIBUTES.values() else key, value
-
-
-SOFT_BEGIN, SOFT_END = "!dataset_table_begin", "!dataset_table_end"
 
 
 def open_soft(lines: Lines, request: Request) -> Stored:

@@ -15,15 +15,17 @@ HEAD_LINES, HEAD_SIZE = 100, 1 << 20
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableHead:
+    """The first rows of a table, from which its columns are understood."""
+
     delimiter: str
     rows: list[Row]  # the table's first rows, all of one width; the top one may be a header
     short: bool  # the top row lacked its corner cell, as R writes a header
     titles: list[int]  # the lines above the table that are neither blank nor comments
 
 
-def find_layout(lines: Lines, delimiters: str = ANY_DELIMITER) -> Layout:
-    """Judge the first lines of a table without taking them."""
+def find_layout(lines: Lines, delimiters: str = ANY_DELIMITER) -> TableHead:
+    """Find the table in the first lines, without consuming them."""
     head = lines.head(HEAD_LINES, HEAD_SIZE)
     delimiter = "\t" if lines.worksheet else _delimiter(lines, head, delimiters)
     rows = list(split(lines.name, head, delimiter, lines.number))
@@ -42,11 +44,11 @@ def find_layout(lines: Lines, delimiters: str = ANY_DELIMITER) -> Layout:
         filled = sum(bool(padded(row.cells, width)[-1]) for row in below)
         short = all(map(is_word, cells)) and not names_ids(cells[0]) and 2 * filled > len(below)
     elif len(trimmed(cells)) == width == length - 1 and _is_series(cells):
-        short, width = True, width + 1  # The rows do not end in a separator, but in a gap.
+        short, width = True, width + 1  # The last cell of each row is a missing value.
     if not short:
         width = max(width, len(cells))
     table = [Row(top.line, [""] * short + cells), *below]
-    return Layout(
+    return TableHead(
         delimiter,
         [Row(line, padded(cells, width)) for line, cells in table],
         short,
@@ -74,7 +76,7 @@ def is_comment(row: Row, width: int) -> bool:
 
 
 def _delimiter(lines: Lines, head: list[str], delimiters: str) -> str:
-    """The one that cuts the most lines to the same length. A single column gets a tab."""
+    """The delimiter that gives the most lines an equal number of cells; a tab if none does."""
     head = [line for line in head if not line.startswith("#") and not line.isspace()]
     votes = {}
     for delimiter in delimiters:
@@ -98,20 +100,19 @@ def _delimiter(lines: Lines, head: list[str], delimiters: str) -> str:
 
 
 def _is_series(names: list[str]) -> bool:
-    """Whether the names differ only by their numbers, so that the first is no corner."""
+    """Whether the names are like s1, s2, s3, so that the first does not head a column of ids."""
     stems = {re.sub(r"\d+", "", name) for name in names}
     return len(names) > 1 and len(stems) == 1 and is_word(names[0])
 
 
 def _usual(lengths: Iterable[int]) -> int:
-    """The length of row that holds the most cells, so that titles have little say."""
+    """The commonest row length, weighted by length so that short title lines count for little."""
     counts = Counter(lengths)
     return max(counts, key=lambda length: (counts[length] * length, length))
 
 
 def _top(rows: list[Row], body: list[Row], width: int) -> Row:
-    """The first row of the table: titles above it are narrow, or stand apart, or have a header
-    below them."""
+    """The first row of the table. A title is narrow, or is above a blank line or a header."""
     full = next((row for row in body if all(padded(row.cells, width)[1:])), body[0])
     below = [row for row in body if row.line > full.line]
     if _reads_as_header(full, below):
@@ -134,7 +135,7 @@ def _top(rows: list[Row], body: list[Row], width: int) -> Row:
 
 
 def _reads_as_header(row: Row, below: list[Row]) -> bool:
-    """Whether its corner says so, or it has words wherever the next rows have numbers."""
+    """Whether its first cell is blank or names ids, or it has words above all the numbers."""
     if not row.cells[0] or names_ids(row.cells[0]):
         return True
     columns = zip(row.cells, *(other.cells for other in below[:5]), strict=False)

@@ -1,7 +1,4 @@
-"""A file as numbered lines of text, whether it is plain, compressed or a workbook.
-
-A worksheet as tab-separated text, so that it is read like any other table.
-"""
+"""A plain or compressed file as numbered lines of text. A worksheet becomes tab-separated lines."""
 
 import csv
 import io
@@ -24,7 +21,8 @@ from vastpca.sources import locations
 LONGEST_LINE = 1 << 26  # characters
 MOST_COLUMNS = 2_000_000
 BYTES_PER_COLUMN = 700  # of the cells of a few rows, as Python strings
-FEWEST_LINES = 3
+BYTES_PER_XML_BYTE = 4  # the memory of an open workbook, over its unzipped size
+FEWEST_LINES = 3  # that `head` returns, however long they are
 TALLEST_CELL = 100  # lines within one pair of quotes
 _CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 
@@ -59,7 +57,7 @@ class Lines:
         self._ahead: deque[str] = deque()
 
     def peek(self, offset: int = 0) -> str:
-        """A line still to come, with its line feed; empty past the end."""
+        """A line that is not taken yet, with its line feed. It is empty past the end."""
         while len(self._ahead) <= offset:
             self._ahead.append(_composed(self._read_line()))
         return self._ahead[offset]
@@ -103,7 +101,7 @@ class Lines:
             )
 
     def head(self, count: int, size: int) -> list[str]:
-        """Lines still to come: comments, and `count` others, or fewer once they fill `size`."""
+        """Peek at `count` lines besides comments, or fewer if they exceed `size` characters."""
         found: list[str] = []
         seen = characters = quotes = 0
         while (line := self.peek(len(found))) and characters < LONGEST_LINE:
@@ -118,7 +116,7 @@ class Lines:
         return found
 
     def blocks(self, size: int, end_mark: str | None = None) -> Iterator[Block]:
-        """The rest, in pieces of about `size` characters, up to a line that starts so."""
+        """The remaining lines in blocks of about `size` characters, stopping at `end_mark`."""
         while not self.ended and (text := self._read_block(size)):
             if end_mark and end_mark[0] in text:
                 before, mark, _ = ("\n" + text).partition("\n" + end_mark)
@@ -157,7 +155,7 @@ class Lines:
 
 
 def _composed(text: str) -> str:
-    """macOS stores an accent apart from its letter, which would make two ids of one."""
+    """Unicode NFC. macOS stores an accent apart from its letter, and such ids would not match."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -231,20 +229,17 @@ def _decompressed(file: IO[bytes], magic: bytes) -> Any:
     return file
 
 
-EXPANSION = 4  # bytes held for each byte of the workbook's XML
-
-
 def worksheet_text(
     name: str, file: IO[bytes], worksheet: str | int | None, memory: float
 ) -> tuple[IO[str], str]:
-    """The text and title of a worksheet, given its title or its place among those with tables.
+    """The text and title of a worksheet, chosen by title or by its index among the tables.
 
-    Given neither, the workbook must have only one table. A single column may be a read-me.
+    With None, the workbook must have only one table. A sheet of one column counts as a read-me.
     """
     members = zipfile.ZipFile(file).infolist()
     if not any(member.filename.startswith("xl/") for member in members):
         raise InputError(f"{name} is a zip archive, but not a workbook or a Zarr store. Unzip it.")
-    needed = EXPANSION * sum(member.file_size for member in members)
+    needed = BYTES_PER_XML_BYTE * sum(member.file_size for member in members)
     if needed > memory:
         raise BudgetError(
             f"{name} needs about {needed / 1e6:,.0f} MB to open, because a workbook is read whole, "

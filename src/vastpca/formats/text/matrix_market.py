@@ -1,4 +1,5 @@
-"""Matrix Market coordinates in any order, sorted into a sparse source in bounded memory."""
+"""Matrix Market files. Their entries come in any order, so an external merge sort puts them into
+compressed rows in bounded memory."""
 
 import io
 import re
@@ -12,12 +13,11 @@ from scipy.sparse import coo_array, csr_array
 
 from vastpca.errors import BudgetError, InputError
 from vastpca.formats.stored import Request
-from vastpca.formats.text.body import parsed
 from vastpca.formats.text.lines import Lines
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources import locations
 from vastpca.sources.base import Source
-from vastpca.sources.scratch import stage_tile
+from vastpca.sources.scratch import CopiedSource, stage_tile
 from vastpca.sources.sparse import SparseArraySource
 from vastpca.sources.views.stacked import stack
 
@@ -25,21 +25,21 @@ _BANNER = re.compile(
     r"%%MatrixMarket\s+matrix\s+coordinate\s+(real|double|integer|pattern)\s+(\S+)", re.IGNORECASE
 )
 _BLANK_LINES = re.compile(rb"(?<=\n)\s*\n|\A\s*\n")
-_BYTES_PER_ENTRY = 200  # a few times what sorting takes, which leaves room for other things
+_BYTES_PER_ENTRY = 200  # a few times what sorting takes, which leaves memory for the rest
 _MOST_ENTRIES = 1 << 20  # at once
 
-Run = tuple[int, Source]  # the first line that a block of the file has entries in, and its entries
+Run = tuple[int, Source]  # a sorted batch of entries: its first row, and the rows from there on
 
 
 def read_matrix_market(
     lines: Lines, samples: str, origin: dict[str, Any], request: Request
 ) -> Source:
-    """The matrix, turned if need be so that its samples are rows, and compressed by them."""
+    """The matrix as CSR with samples in rows, transposed if the file has them in columns."""
     header, shape, count = _header(lines)
     height, width = shape if samples == "rows" else shape[::-1]
     if height * _BYTES_PER_ENTRY // 4 > request.memory:
         raise BudgetError(f"{lines.name} declares {height:,} {samples}. Raise --memory.")
-    room = max(1, min(request.memory // _BYTES_PER_ENTRY, _MOST_ENTRIES))
+    batch = max(1, min(request.memory // _BYTES_PER_ENTRY, _MOST_ENTRIES))
 
     def keep(matrix: csr_array) -> Source:
         if count * _BYTES_PER_ENTRY <= request.memory:
@@ -49,21 +49,21 @@ def read_matrix_market(
 
     runs: list[Run] = []
     ends = np.zeros(height, np.int64)
-    for entries in _blocks(lines, header, count, room):
+    for entries in _blocks(lines, header, count, batch):
         rows, columns = entries.coords if samples == "rows" else entries.coords[::-1]
         first, stop = int(rows.min()), int(rows.max()) + 1
         run = csr_array((entries.data, (rows - first, columns)), shape=(stop - first, width))
         ends[first:stop] += np.diff(run.indptr)
         runs.append((first, keep(_narrowed(run))))
     np.cumsum(ends, out=ends)
-    cuts = np.searchsorted(ends, np.arange(room, ends[-1], room))
+    cuts = np.searchsorted(ends, np.arange(batch, ends[-1], batch))
     bounds = np.unique([0, *cuts, height]).tolist()
-    parts = [_merged(runs, slice(*span), width, keep) for span in pairwise(bounds)]
-    return parsed(stack(parts, 0), origin)
+    parts = [_merged(runs, slice(*rows), width, keep) for rows in pairwise(bounds)]
+    return CopiedSource(stack(parts, 0), origin.copy)
 
 
 def _header(lines: Lines) -> tuple[str, tuple[int, int], int]:
-    """How a block of entries is announced to SciPy, less its count; the shape; the count."""
+    """The header to put before each batch for SciPy (less the count), the shape and the count."""
     banner = _BANNER.match(first := lines.take())
     if not banner:
         raise InputError(
@@ -79,15 +79,15 @@ def _header(lines: Lines) -> tuple[str, tuple[int, int], int]:
             "and entries of a matrix that is not empty. Write the file again."
         )
     height, width, count = map(int, sizes)
-    # Read as integers, a fraction would be cut off without a word.
+    # SciPy would silently truncate a fraction in a file that claims to hold integers.
     field = "pattern" if banner[1].lower() == "pattern" else "real"
     header = f"%%MatrixMarket matrix coordinate {field} {banner[2]}\n{height} {width}"
     return header, (height, width), count
 
 
-def _blocks(lines: Lines, header: str, count: int, room: int) -> Iterator[coo_array]:
+def _blocks(lines: Lines, header: str, count: int, batch: int) -> Iterator[coo_array]:
     found = 0
-    for block in lines.blocks(8 * room):
+    for block in lines.blocks(8 * batch):
         data = _BLANK_LINES.sub(b"", block.data) if b"\n\n" in b"\n" + block.data else block.data
         if entries := data.count(b"\n"):
             found += entries
@@ -103,14 +103,14 @@ def _blocks(lines: Lines, header: str, count: int, room: int) -> Iterator[coo_ar
 
 
 def _bad_entry(name: str, first: int, error: Exception) -> InputError:
-    """SciPy counts lines from the two that announce the block."""
+    """Renumber SciPy's lines, which start at the two header lines put before the batch."""
     problem = locations.reason(error)
     problem = re.sub(r"Line (\d+)", lambda line: f"line {int(line[1]) + first - 3:,}", problem)
     return InputError(f"Cannot read {name}, {problem}. Correct it, or write the file again.")
 
 
 def _narrowed(matrix: csr_array) -> csr_array:
-    """Counts take half the room."""
+    """As float32, if that loses nothing, as with counts."""
     with np.errstate(over="ignore", under="ignore"):
         narrow = matrix.astype(np.float32)
     return narrow if np.array_equal(narrow.data, matrix.data, equal_nan=True) else matrix

@@ -12,7 +12,7 @@ from vastpca.formats.text.cells import CODE, MISSING, NUMBER, is_text, names_ids
 
 Table: TypeAlias = Sequence[Sequence[str]]  # its rows, or its columns
 _REREAD = re.compile(r"(X|Unnamed: 0)(\.\d)?|\.\.\.\d|level_0")
-COMPARED = 20  # rows or columns
+COMPARED = 20  # the most rows or columns that a candidate is compared with
 NO_IDS = "none"  # as --sample-labels or --feature-labels: numbers in doubt are data
 
 
@@ -27,7 +27,7 @@ class Hints:
         self._count_samples = request.count_samples
 
     def are_samples(self, line: Sequence[str], others: Table) -> bool:
-        """Whether these numbers are sample ids. Small counts match too, but in every line."""
+        """Whether the sheet lists these numbers. Small counts would match in other lines too."""
         if self.no_ids or not are_whole_and_distinct(line) or self._share(line) <= 0.5:
             return False
         return all(self._share(other) <= 0.5 for other in others[:3])
@@ -40,14 +40,14 @@ class Hints:
 
 
 def are_ids(line: Sequence[str]) -> bool:
-    """Whether they are labels beyond doubt: positions, or codes with leading zeros."""
+    """Whether the numbers are certainly labels: positions, or codes with leading zeros."""
     if not line or not all(map(str.isdecimal, line)):
         return False
     return (len(line) >= 5 and counts_up(line)) or any(map(CODE.fullmatch, line))
 
 
 def could_be_ids(line: Sequence[str], others: Table) -> bool:
-    """Whether they never repeat, and stand out from the other rows or columns."""
+    """Whether the numbers never repeat, and are unlike those of the other rows or columns."""
     if len(line) < 2 or not others or not is_distinct(line):
         return False
     others = [[cell for cell in other if cell not in MISSING] for other in others[:COMPARED]]
