@@ -66,8 +66,8 @@ def test_the_legend_matches_the_colours_and_shapes(study, result, figure):
     assert symbols["early"].get_marker() != symbols["late"].get_marker()
 
 
-def test_an_ellipse_holds_95_percent_of_a_normal_group(crowd, figure):
-    slanted = vastpca.fit(crowd.scores.to_numpy()[200:5200], quiet=True)
+def test_an_ellipse_holds_95_percent_of_a_normal_group(large, figure):
+    slanted = vastpca.fit(large.scores.to_numpy()[200:5200], quiet=True)
     points = slanted.scores.to_numpy()[:, :2]
     axes = slanted.plot.scores(color=["all"] * 5000, ellipses=True, ax=figure)
     assert axes.patches[0].get_path().contains_points(points).mean() == pytest.approx(
@@ -83,11 +83,11 @@ def test_pairs_has_each_pair_once(result, figure):
         assert grid[at].viewLim.contains(*result.scores.loc["S7", pair])
 
 
-def test_a_crowd_is_a_density_that_keeps_its_outlier(crowd, figure):
-    axes = crowd.plot.scores(ax=figure)
+def test_many_samples_are_a_density_that_keeps_the_outlier(large, figure):
+    axes = large.plot.scores(ax=figure)
     assert "Density of 30,000 samples" in axes.get_title("left")
     assert len(dots(axes)) < 2000
-    assert_allclose(dots(axes)[-1], crowd.scores.iloc[123, :2])
+    assert_allclose(dots(axes)[-1], large.scores.iloc[123, :2])
     (image,) = axes.images
     left, right, bottom, top = image.get_extent()
     opacity = image.get_array()[..., 3]
@@ -95,10 +95,10 @@ def test_a_crowd_is_a_density_that_keeps_its_outlier(crowd, figure):
     assert_allclose([left + column * (right - left), bottom + row * (top - bottom)], 0, atol=0.3)
 
 
-def test_the_3d_view_of_a_crowd_states_its_sample(crowd, figure):
-    axes = crowd.plot.scores([1, 2, 3], ax=figure)
+def test_the_3d_view_says_how_many_samples_it_shows(large, figure):
+    axes = large.plot.scores([1, 2, 3], ax=figure)
     assert axes.name == "3d" and "20,000 of 30,000" in axes.get_title("left")
-    assert axes.get_xlim()[1] > crowd.scores.PC1[123]
+    assert axes.get_xlim()[1] > large.scores.PC1[123]
 
 
 def test_biplot_arrows_are_the_loadings_times_the_stated_factor(result, figure):

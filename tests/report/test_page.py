@@ -10,7 +10,7 @@ from plotly.offline import get_plotlyjs
 import vastpca
 from vastpca.analysis.associate import associate
 from vastpca.analysis.outliers import outliers
-from vastpca.report.html.explorer import MOST_POINTS, as_json, explorer_data
+from vastpca.report.html.explorer import MAX_POINTS, as_json, explorer_data
 from vastpca.report.html.notebook import table_html
 from vastpca.report.html.prose import findings, steps
 from vastpca.store.record import Record
@@ -57,12 +57,12 @@ def test_the_steps_follow_the_options(study):
     ]
 
 
-def test_a_crowd_is_sampled_with_its_outlier_and_long_texts_cannot_swell_the_page(crowd):
+def test_many_samples_are_thinned_to_keep_the_outlier_and_long_texts_cannot_swell_the_page(large):
     long = pd.Index([f"{'<' * 60}{row}" for row in range(30_000)])
     sheet = pd.DataFrame({f"note {number}": long for number in range(3)})
-    record = Record({**crowd.record.arrays, "sample": long}, crowd.record.attrs, sheet)
+    record = Record({**large.record.arrays, "sample": long}, large.record.attrs, sheet)
     explorer = explorer_data(record, outliers(record), first=["note 2"])
-    assert len(explorer["names"]) == MOST_POINTS
+    assert len(explorer["names"]) == MAX_POINTS
     assert any(explorer["names"][row].endswith("<123") for row in explorer["outliers"])
     assert [column["title"] for column in explorer["columns"]] == ["note 2"]
     assert len(as_json(explorer).encode()) + len(get_plotlyjs().encode()) < 11e6

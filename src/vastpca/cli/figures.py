@@ -68,63 +68,63 @@ def _command(commands: Any, name: str, about: str, output: str, output_help: str
     return parser
 
 
-def _plot(given: Namespace) -> None:
+def _plot(args: Namespace) -> None:
     from matplotlib.figure import Figure
 
     from vastpca.report.drawing.canvas import save
     from vastpca.report.figures.plotter import Plotter
     from vastpca.store.files import protect_inputs, writing
 
-    format = Path(given.output).suffix.lower().removeprefix(".")
+    format = Path(args.output).suffix.lower().removeprefix(".")
     if format not in _FORMATS:
-        raise OptionError(f"-o is {given.output!r}, but must end in .png, .svg or .pdf.")
-    record = _annotated_record(given)
-    draw = getattr(Plotter(record), given.kind)
-    options = {name: getattr(given, name) for name in _OPTIONS if getattr(given, name) is not None}
+        raise OptionError(f"-o is {args.output!r}, but must end in .png, .svg or .pdf.")
+    record = _annotated_record(args)
+    draw = getattr(Plotter(record), args.kind)
+    options = {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
     takes = [name for name in _OPTIONS if name in inspect.signature(draw).parameters]
     if unused := [name for name in options if name not in takes]:
         known = ", ".join(map(flag, takes))
-        raise OptionError(f"{given.kind} has no use for {flag(unused[0])}. It takes {known}.")
+        raise OptionError(f"{args.kind} has no use for {flag(unused[0])}. It takes {known}.")
     for name, ids in (("components",) * 2, ("features",) * 2, ("labels", "samples")):
         if name in options:
             options[name] = _split(options[name], getattr(record, ids)) or True
 
-    protect_inputs(given.output, record, given.sheet)
+    protect_inputs(args.output, record, args.sheet)
     with (
-        writing(given.output, given.overwrite) as path,
-        warnings.catch_warnings(record=True) as met,
+        writing(args.output, args.overwrite) as path,
+        warnings.catch_warnings(record=True) as caught,
     ):
         figure = Figure()
         draw(ax=figure, **options)
         save(figure, path, format)
-    for note in dict.fromkeys(_plainly(str(warning.message)) for warning in met):
+    for note in dict.fromkeys(_reworded(str(warning.message)) for warning in caught):
         print(note, file=sys.stderr)
 
 
-def _report(given: Namespace) -> None:
+def _report(args: Namespace) -> None:
     from vastpca.report.html.page import write_report
     from vastpca.store.files import protect_inputs
 
-    record = _annotated_record(given)
-    protect_inputs(given.output, record, given.sheet)
-    write_report(record, given.output, overwrite=given.overwrite)
+    record = _annotated_record(args)
+    protect_inputs(args.output, record, args.sheet)
+    write_report(record, args.output, overwrite=args.overwrite)
 
 
-def _annotated_record(given: Namespace) -> Any:
-    from vastpca.report.figures.choices import annotated
+def _annotated_record(args: Namespace) -> Any:
+    from vastpca.report.arguments import annotated
 
-    record = annotated(vastpca.open_result(given.result).record, given.sheet)
+    record = annotated(vastpca.open_result(args.result).record, args.sheet)
     for note in record.sheet.attrs.get("notes", ()):
         print(note, file=sys.stderr)
-    return annotated(record, categorical=_split(given.categorical, record.sheet.columns))
+    return annotated(record, categorical=_split(args.categorical, record.sheet.columns))
 
 
 def _split(words: list[str], names: Container[str]) -> list[str]:
-    """Items are parted by spaces or by commas, but a name may hold a comma."""
+    """Items are separated by spaces or by commas, but a name may hold a comma."""
     return [item for word in words for item in ([word] if word in names else word.split(","))]
 
 
-def _plainly(warning: str) -> str:
+def _reworded(warning: str) -> str:
     if "missing from font" in warning:
         return "No installed font has every letter of the labels. Install one, or write an .svg."
     return warning

@@ -18,7 +18,7 @@ def short(label: object, limit: int = 32) -> str:
     return "".join(" " if unicodedata.category(c) in _UNPRINTABLE else c for c in text)
 
 
-def literal(label: object, limit: int = 32) -> str:
+def escaped(label: object, limit: int = 32) -> str:
     """A label for Matplotlib, which would read the text between dollar signs as a formula."""
     return short(label, limit).replace("$", r"\$")
 
@@ -50,6 +50,6 @@ def size_of(record: Record) -> str:
     return f"{points} and {counted(record.n_features, dimension_noun(record))}"
 
 
-def span_of(count: int) -> str:
-    """The first `count` components."""
+def component_range(count: int) -> str:
+    """The name of the first `count` components."""
     return "PC1" if count <= 1 else f"PC1 to PC{count}"

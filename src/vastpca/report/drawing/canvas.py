@@ -23,17 +23,17 @@ Target = Axes | Figure | np.ndarray | None
 """Axes to draw on, an empty figure to size and fill, or None for a new pyplot figure."""
 
 INK, FAINT = "#333333", "#cccccc"
-_OURS = "vastpca"
+_OWN_FIGURE = "vastpca"  # the gid of a figure that may be resized
 
 
-def panel(target: Target, size: tuple[float, float] = (5.6, 4.6), solid: bool = False) -> Any:
-    """One pair of axes, or with `solid` three. A new figure gets `size`, in inches."""
+def panel(target: Target, size: tuple[float, float] = (5.6, 4.6), is_3d: bool = False) -> Any:
+    """The axes of a figure with one panel. A new figure gets `size`, in inches."""
     if isinstance(target, np.ndarray):
         raise OptionError("This figure has one panel. Give a single Axes as ax=.")
     ax: Any = target
     if not isinstance(target, Axes):
-        ax = _figure(target, size).add_subplot(projection="3d" if solid else None)
-    if solid != (ax.name == "3d"):
+        ax = _figure(target, size).add_subplot(projection="3d" if is_3d else None)
+    if is_3d != (ax.name == "3d"):
         raise OptionError('Axes made with projection="3d" go with three components, and only so.')
     return _styled(ax)
 
@@ -52,13 +52,13 @@ def panels(
         grid = np.array([_styled(ax) for ax in np.ravel(target)]).reshape(shape)
         return grid, grid[0, -1]
 
-    whole = panel(target, size)
-    figure, place = whole.figure, whole.get_subplotspec()
-    if place is None:
+    given = panel(target, size)
+    figure, spec = given.figure, given.get_subplotspec()
+    if spec is None:
         raise OptionError("This figure has several panels. Give ax= from `plt.subplots`.")
-    whole.remove()
-    # The legend hangs from a sliver of its own, or a tall one would push the rows apart.
-    cells = place.subgridspec(rows, columns + 1, width_ratios=[1] * columns + [0.001])
+    given.remove()
+    # The legend gets a thin column of its own: on a panel, it would push the rows apart.
+    cells = spec.subgridspec(rows, columns + 1, width_ratios=[1] * columns + [0.001])
     grid = np.array([_styled(figure.add_subplot(cells[at])) for at in np.ndindex(shape)])
     side = figure.add_subplot(cells[:, -1])
     side.set_axis_off()
@@ -66,9 +66,9 @@ def panels(
 
 
 def widen(ax: Axes, inches: float) -> None:
-    """Make room for a legend, unless the size of the figure is the user's choice."""
+    """Widen the figure for a legend, unless the user chose its size."""
     figure: Any = ax.figure
-    if figure.get_gid() == _OURS:
+    if figure.get_gid() == _OWN_FIGURE:
         figure.set_figwidth(figure.get_figwidth() + inches)
 
 
@@ -78,13 +78,13 @@ def origin_lines(ax: Axes, horizontal: bool = True) -> None:
         ax.axhline(0, color=FAINT, linewidth=0.6, zorder=0)
 
 
-def remark(ax: Axes, sentence: str, width: int = 76) -> None:
+def add_note(ax: Axes, sentence: str, width: int = 76) -> None:
     """Add, in small print above the axes, something that a reader needs to know."""
     text = f"{ax.get_title('left')}\n{textwrap.fill(sentence, width)}".strip()
     ax.set_title(text, loc="left", fontsize=8, color="#555555")
 
 
-def cover_scripts(figure: Figure) -> None:
+def add_fallback_fonts(figure: Figure) -> None:
     """Let labels fall back on any installed font that has the letters which theirs lacks."""
     for text in figure.findobj(Text):
         if not text.get_text().isascii():
@@ -111,7 +111,7 @@ def _figure(figure: Figure | None, size: tuple[float, float]) -> Figure:
 
         figure = pyplot.figure()
     figure.set_size_inches(size)
-    figure.set_gid(_OURS)
+    figure.set_gid(_OWN_FIGURE)
     figure.set_layout_engine("constrained")
     return figure
 
@@ -124,7 +124,7 @@ def _styled(ax: Axes) -> Axes:
 
 @cache
 def _letters(path: str) -> frozenset[int]:
-    # Matplotlib's list of fonts outlives those that are uninstalled.
+    # Matplotlib's font cache may list a font that has since been uninstalled.
     return frozenset(FT2Font(path).get_charmap() if Path(path).exists() else ())
 
 

@@ -1,7 +1,4 @@
-"""Colours that colour-blind readers can tell apart, and the groups that they stand for.
-
-One legend beside the axes, with a section for each thing that it explains.
-"""
+"""Colours for groups and numbers, and the legend and colour bar that explain them."""
 
 import re
 from collections.abc import Sequence
@@ -19,9 +16,9 @@ from matplotlib.transforms import ScaledTranslation
 
 from vastpca.analysis.annotations import CATEGORY, NUMBER, kind_of
 from vastpca.report.drawing.canvas import widen
-from vastpca.report.wording import literal
+from vastpca.report.wording import escaped
 
-# Okabe and Ito's palette, then the colours of Tol's muted palette that lie furthest from it.
+# For colour-blind readers: Okabe and Ito's palette, then four colours of Tol's muted one.
 PALETTE = (
     *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"),
     *("#000000", "#f0e442", "#882255", "#332288", "#999933", "#117733"),
@@ -29,11 +26,12 @@ PALETTE = (
 BLUE, VERMILION = PALETTE[0], PALETTE[3]
 UNKNOWN, OTHER = "#bbbbbb", "#e3d5b8"
 SEQUENTIAL, DIVERGING = "viridis", "RdBu_r"
+_LEGEND_ROWS = 22
 
 
 @dataclass(frozen=True)
 class Groups:
-    """A column as categories. After the first `named` come the pooled rest and the unknown."""
+    """A column as categories. "other" and "unknown" may follow the first `named` names."""
 
     title: str
     names: list[str]
@@ -95,8 +93,6 @@ def _natural_order(value: object) -> list:
 Section = tuple[str, Sequence[tuple[Artist, str]]]
 """A heading, which may be empty, and the symbols under it with their names."""
 
-_ROWS = 22
-
 
 def draw_legend(ax: Axes, sections: list[Section]) -> None:
     title = sections[0][0] if sections else ""
@@ -108,12 +104,12 @@ def draw_legend(ax: Axes, sections: list[Section]) -> None:
         rows += [(symbol, name, False) for symbol, name in entries]
     if not rows:
         return
-    columns = -(-len(rows) // _ROWS)
+    columns = -(-len(rows) // _LEGEND_ROWS)
     size = 8.5 if columns == 1 else 7
     legend = ax.legend(
         [symbol for symbol, _, _ in rows],
         [""] * len(rows),
-        title=literal(title),
+        title=escaped(title),
         title_fontproperties={"weight": "bold", "size": 9},
         loc="upper left",
         bbox_to_anchor=(1.08 if ax.name == "3d" else 1.01, 1),
@@ -129,7 +125,7 @@ def draw_legend(ax: Axes, sections: list[Section]) -> None:
     )
     # Names go in afterwards, because Matplotlib drops those that start with an underscore.
     for text, (_, name, is_heading) in zip(legend.get_texts(), rows, strict=True):
-        text.set_text(literal(name, 36 if columns == 1 else 20))
+        text.set_text(escaped(name, 36 if columns == 1 else 20))
         if is_heading:
             # Undo the indent that leaves room for a symbol.
             shift = -1.9 * size / 72
@@ -143,7 +139,7 @@ def draw_legend(ax: Axes, sections: list[Section]) -> None:
 
 def color_bar(ax: Axes, scale: ScalarMappable, title: str, shrink: float = 0.55) -> None:
     bar: Any = ax.figure.colorbar(scale, ax=ax, shrink=shrink, aspect=16, pad=0.02)
-    bar.set_label(literal(title), fontsize=9)
+    bar.set_label(escaped(title), fontsize=9)
     bar.ax.tick_params(labelsize=8)
     bar.outline.set_visible(False)
     widen(ax, 0.8)

@@ -12,16 +12,16 @@ from matplotlib.transforms import IdentityTransform
 
 from vastpca.errors import OptionError
 from vastpca.report.drawing.canvas import INK
-from vastpca.report.wording import literal
+from vastpca.report.wording import escaped
 
-MOST_LABELS = 100
+MAX_LABELS = 100
 
-# The places tried, nearest first: 16 directions at each of these distances, in points.
-_REACHES = np.repeat([4.5, 9, 15, 23, 33, 45, 60, 80], 16)
+# The offsets tried, nearest first: 16 directions at each of these distances, in points.
+_DISTANCES = np.repeat([4.5, 9, 15, 23, 33, 45, 60, 80], 16)
 _ANGLES = np.tile(np.arange(16) * np.pi / 8, 8)
-_HEADINGS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
-_COST_OF_COVERING = 25  # Hiding or crossing something is as bad as lying this much further off.
-_MOST_OBSTACLES = 2000
+_DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+_OVERLAP_COST = 25  # Covering a point or crossing a label costs as much as this distance.
+_MAX_OBSTACLES = 2000
 
 
 def label_points(
@@ -32,24 +32,24 @@ def label_points(
     color: str = INK,
 ) -> None:
     """Label points, keeping off the obstacles where possible. Earlier labels choose first."""
-    if len(points) > MOST_LABELS:
-        raise OptionError(f"{len(points):,} labels cannot be read. Name at most {MOST_LABELS}.")
-    placer = next((artist for artist in ax.artists if isinstance(artist, _Placer)), None)
-    if placer is None:
-        placer = _Placer(ax)
-    thinned = obstacles[:: 1 + len(obstacles) // _MOST_OBSTACLES]
-    placer.obstacles = np.vstack([placer.obstacles, thinned])
+    if len(points) > MAX_LABELS:
+        raise OptionError(f"{len(points):,} labels cannot be read. Name at most {MAX_LABELS}.")
+    layout = next((artist for artist in ax.artists if isinstance(artist, _LabelLayout)), None)
+    if layout is None:
+        layout = _LabelLayout(ax)
+    some = obstacles[:: 1 + len(obstacles) // _MAX_OBSTACLES]
+    layout.obstacles = np.vstack([layout.obstacles, some])
     style: Any = {"fontsize": 8, "color": color, "ha": "center", "va": "center", "zorder": 6}
     for point, name in zip(points, names, strict=True):
         label = ax.annotate(
-            literal(name, 24), tuple(point), (0, 0), textcoords="offset points", **style
+            escaped(name, 24), tuple(point), (0, 0), textcoords="offset points", **style
         )
         label.set_bbox({"facecolor": "white", "alpha": 0.5, "linewidth": 0, "pad": 0.5})
         label.set_in_layout(False)
-        placer.labels.append(label)
+        layout.labels.append(label)
 
 
-class _Placer(Artist):
+class _LabelLayout(Artist):
     """Moves the labels just before they are drawn: only then is the size of the axes settled."""
 
     zorder = 5
@@ -73,24 +73,26 @@ class _Placer(Artist):
             label.set_visible(True)
             anchor = self.ax.transData.transform(label.xy)
             half = np.divide(label.get_window_extent(renderer).size, 2) + 0.8 * point
-            tips = anchor + _HEADINGS * _REACHES[:, None] * point
-            centres = tips + half * np.clip(2 * _HEADINGS, -1, 1)
+            tips = anchor + _DIRECTIONS * _DISTANCES[:, None] * point
+            centres = tips + half * np.clip(2 * _DIRECTIONS, -1, 1)
             boxes = np.stack([centres - half, centres + half], axis=1)
 
             inside = ((boxes[:, 0] >= frame[0]) & (boxes[:, 1] <= frame[1])).all(axis=1)
-            free = inside & ~_meet(boxes, taken[:, 0], taken[:, 1]).any(axis=1)
+            free = inside & ~_overlap(boxes, taken[:, 0], taken[:, 1]).any(axis=1)
             if not (free.any() and self.ax.bbox.contains(*anchor)):
                 label.set_visible(False)
                 continue
-            covered = _meet(boxes, obstacles - 3 * point, obstacles + 3 * point).sum(axis=1)
+            covered = _overlap(boxes, obstacles - 3 * point, obstacles + 3 * point).sum(axis=1)
             paths = np.linspace(anchor, tips, 8).reshape(-1, 1, 2).repeat(2, axis=1)
-            crossed = _meet(paths, taken[:, 0], taken[:, 1]).reshape(8, len(tips), -1).any(axis=0)
-            cost = _REACHES + _COST_OF_COVERING * np.sqrt(covered + crossed.sum(axis=1))
+            crossed = (
+                _overlap(paths, taken[:, 0], taken[:, 1]).reshape(8, len(tips), -1).any(axis=0)
+            )
+            cost = _DISTANCES + _OVERLAP_COST * np.sqrt(covered + crossed.sum(axis=1))
             best = np.argmin(np.where(free, cost, np.inf))
             label.xyann = tuple((centres[best] - anchor) / point)
             taken = np.concatenate([taken, boxes[best][None]])
-            if _REACHES[best] > _REACHES[0]:
-                leaders.append([anchor + 3 * point * _HEADINGS[best], tips[best]])
+            if _DISTANCES[best] > _DISTANCES[0]:
+                leaders.append([anchor + 3 * point * _DIRECTIONS[best], tips[best]])
                 obstacles = np.vstack([obstacles, (anchor + tips[best]) / 2])
 
         left_out = len(self.labels) - len(taken)
@@ -100,6 +102,6 @@ class _Placer(Artist):
         lines.draw(renderer)
 
 
-def _meet(boxes: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+def _overlap(boxes: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
     """Whether each of `boxes` overlaps each of the boxes with these corners."""
     return ((boxes[:, None, 0] < highs) & (boxes[:, None, 1] > lows)).all(axis=2)

@@ -1,4 +1,4 @@
-"""Samples as points: their colours and shapes, the legend, and group ellipses."""
+"""Samples as points, with colours, shapes and ellipses; too many become a density image."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon
 
 from vastpca.errors import OptionError
-from vastpca.report.drawing.canvas import INK, remark
+from vastpca.report.arguments import Column, column_of
+from vastpca.report.drawing.canvas import INK, add_note
 from vastpca.report.drawing.colors import (
     BLUE,
     PALETTE,
@@ -26,13 +27,14 @@ from vastpca.report.drawing.colors import (
     is_quantity,
     numbers_of,
 )
-from vastpca.report.drawing.density import MOST_POINTS, chance, draw_density
-from vastpca.report.figures.choices import Column, column_of
 from vastpca.report.wording import point_noun
 from vastpca.store.record import Record
 
+MAX_POINTS = 20_000  # More are drawn as a density.
+_CELLS, _COARSE_CELLS = 250, 50  # along each axis of a density
+_ISOLATED = 3  # With no more points than this in a coarse cell, each is drawn as a dot.
 _MARKERS = "o^sDvPX*<>"
-_MOST_VECTOR_POINTS = 2000  # More would make an SVG or PDF slow to open.
+_MAX_VECTOR_POINTS = 2000  # More would make an SVG or PDF slow to open.
 _RADIUS_OF_95_PERCENT = np.sqrt(-2 * np.log(0.05))
 
 
@@ -45,7 +47,7 @@ class Points:
         self._scale: tuple[ScalarMappable, str] | None = None
         self._color_key: list[Section] = []
         self._shape_key: list[Section] = []
-        self._remarks: list[str] = []
+        self._notes: list[str] = []
         self._markers = np.zeros(self._n, int)
         self._behind = np.zeros(self._n, bool)
         self._rgba = np.broadcast_to(to_rgba_array(BLUE), (self._n, 4))
@@ -63,19 +65,19 @@ class Points:
     def draw(self, ax: Any, points: np.ndarray, rows: Any = slice(None), size: float = 38) -> None:
         """Draw the `rows` of `points`, which has two or three columns and a row for each sample."""
         # Shuffled, so that the last group in the file does not bury the others.
-        order = chance().permutation(np.arange(self._n)[rows])
+        order = seeded_rng().permutation(np.arange(self._n)[rows])
         order = order[np.argsort(~self._behind[order], kind="stable")]
         points, rgba, markers = points[order], self._rgba[order], self._markers[order]
-        if len(points) > MOST_POINTS:
-            self._remarks.append(
+        if len(points) > MAX_POINTS:
+            self._notes.append(
                 f"Density of {self._n:,} {self._noun}s: darker is denser, on a log scale."
             )
             if self._shape_key:
-                self._remarks.append("A density has no shapes.")
+                self._notes.append("A density has no shapes.")
                 self._shape_key = []
             draw_density(ax, points, rgba)
             return
-        crowded = len(points) > _MOST_VECTOR_POINTS
+        crowded = len(points) > _MAX_VECTOR_POINTS
         for marker in np.unique(markers):
             at = markers == marker
             ax.scatter(
@@ -104,9 +106,9 @@ class Points:
                 rim = members.mean(axis=0) + circle * np.sqrt(variances.clip(0)) @ directions.T
                 ax.add_patch(Polygon(rim, fc=(color, 0.07), ec=color, linewidth=0.9, zorder=1.5))
         ax.autoscale_view()
-        self._remarks.append("Ellipses hold 95% of a normal distribution fitted to each group.")
+        self._notes.append("Ellipses hold 95% of a normal distribution fitted to each group.")
 
-    def explain(
+    def draw_key(
         self,
         ax: Axes,
         grid: np.ndarray | None = None,
@@ -114,8 +116,8 @@ class Points:
         more: Iterable[Section] = (),
     ) -> None:
         """Put the legend and the colour scale beside `ax`, once the points are drawn."""
-        for sentence in dict.fromkeys(self._remarks):
-            remark(ax if grid is None else grid[0, 0], sentence, 66)
+        for sentence in dict.fromkeys(self._notes):
+            add_note(ax if grid is None else grid[0, 0], sentence, 66)
         draw_legend(ax, [*(self._color_key if colors else []), *self._shape_key, *more])
         if self._scale:
             color_bar(ax, *self._scale)
@@ -130,8 +132,8 @@ class Points:
             self._color_key = [(column.name, [(_dot(UNKNOWN, 0), "unknown")])]
 
     def _color_by_group(self, column: pd.Series, may_use_markers: bool) -> None:
-        # Past the end of the palette, colours come round again with another marker.
-        rounds = 3 if may_use_markers and self._n <= MOST_POINTS else 1
+        # Past the end of the palette, colours repeat with another marker.
+        rounds = 3 if may_use_markers and self._n <= MAX_POINTS else 1
         self.groups = groups = Groups.of(column, rounds * len(PALETTE))
         codes = np.arange(len(groups.names))
         markers = np.where(codes < groups.named, codes // len(PALETTE), 0)
@@ -148,6 +150,58 @@ class Points:
         self._markers = groups.codes
         entries = [(_dot(INK, code), name) for code, name in enumerate(groups.names)]
         self._shape_key = [(column.name, entries)]
+
+
+def seeded_rng() -> np.random.Generator:
+    """A fixed, unusual seed: with 0 or 42, jitter could correlate with simulated data."""
+    return np.random.default_rng(0x5CA77E2)
+
+
+def draw_density(ax: Axes, points: np.ndarray, rgba: np.ndarray) -> None:
+    """Opacity follows the logarithm of a cell's count; its colour is that of its last point.
+
+    A blend of their colours would be one that the legend does not have.
+    """
+    low, high = points.min(axis=0), points.max(axis=0)
+    extent = np.where(high > low, high - low, 1)
+
+    def cell_of_each(cells: int) -> np.ndarray:
+        column, row = np.minimum((points - low) / extent * cells, cells - 1).astype(int).T
+        return row * cells + column
+
+    cell = cell_of_each(_CELLS)
+    counts = np.bincount(cell, minlength=_CELLS**2)
+    last = np.zeros(_CELLS**2, int)
+    np.maximum.at(last, cell, np.arange(len(cell)))
+    pixels = rgba[last]
+    pixels[:, 3] = (counts > 0) * (0.1 + 0.9 * (np.log1p(counts) / np.log1p(counts.max())) ** 1.5)
+
+    (left, bottom), (right, top) = low, low + extent
+    image = ax.imshow(
+        pixels.reshape(_CELLS, _CELLS, 4),
+        extent=(left, right, bottom, top),
+        origin="lower",
+        aspect=ax.get_aspect(),
+        interpolation="nearest",
+        zorder=1,
+    )
+    image.sticky_edges.x.clear()
+    image.sticky_edges.y.clear()
+
+    coarse = cell_of_each(_COARSE_CELLS)
+    isolated = np.bincount(coarse)[coarse] <= _ISOLATED
+    x, y = points[isolated].T
+    ax.scatter(x, y, s=3, c=rgba[isolated], linewidths=0, rasterized=True)
+
+
+def subsample(extremeness: np.ndarray, limit: int) -> np.ndarray:
+    """The positions of `limit` points at most: the most extreme fifth, the rest at random."""
+    if len(extremeness) <= limit:
+        return np.arange(len(extremeness))
+    ranked = np.argpartition(-extremeness, limit // 5)
+    extreme, others = ranked[: limit // 5], ranked[limit // 5 :]
+    drawn = seeded_rng().choice(others, limit - len(extreme), replace=False)
+    return np.sort(np.concatenate([extreme, drawn]))
 
 
 def _dot(color: str, marker: int) -> Line2D:

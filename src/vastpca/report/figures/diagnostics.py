@@ -1,22 +1,22 @@
-"""How much of the variance each component explains.
-
-Which samples stand out, within the first components or away from them.
-"""
+"""Diagnostics of a fit: the scree plot, and the samples that stand out."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from vastpca.analysis import outliers as analysis
+from vastpca.analysis.statistics import reciprocal
 from vastpca.analysis.variance import retention, variance_table
-from vastpca.report.drawing.canvas import INK, Target, panel, remark
+from vastpca.report.arguments import Column
+from vastpca.report.drawing.canvas import INK, Target, add_note, panel
 from vastpca.report.drawing.colors import BLUE, PALETTE, VERMILION, draw_legend
-from vastpca.report.drawing.density import worst_outliers
 from vastpca.report.drawing.labels import label_points
 from vastpca.report.drawing.points import Points
-from vastpca.report.figures.choices import Column
-from vastpca.report.wording import percent, point_noun, span_of
+from vastpca.report.wording import component_range, percent, point_noun
 from vastpca.store.record import Record
+
+_MAX_RINGS, _MAX_NAMED = 2000, 12
 
 
 def scree(record: Record, *, fraction: float = 0.9, ax: Target = None) -> Axes:
@@ -45,7 +45,7 @@ def scree(record: Record, *, fraction: float = 0.9, ax: Target = None) -> Axes:
         line.set(color=PALETTE[1 + at], linestyle="--", marker="vDs"[at], markevery=[1])
         cuts.append((line, f"{name}: {rule.n_components}"))
     if undecided:
-        remark(axes, f"More components are needed to mark: {', '.join(undecided)}.")
+        add_note(axes, f"More components are needed to mark: {', '.join(undecided)}.")
 
     top = shares.cumulative_ratio.max() or 100
     axes.xaxis.set_major_locator(MaxNLocator(11, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
@@ -54,9 +54,6 @@ def scree(record: Record, *, fraction: float = 0.9, ax: Target = None) -> Axes:
     curves = [(bars[0], "Each component"), (total, "Cumulative")]
     draw_legend(axes, [("Variance", curves), *([("Components to keep", cuts)] if cuts else [])])
     return axes
-
-
-_MOST_RINGS, _MOST_NAMED = 2000, 12
 
 
 def outliers(
@@ -69,28 +66,41 @@ def outliers(
 ) -> Axes:
     """Hotelling's T-squared against the distance to the first components, with both limits."""
     table = analysis.outliers(record, n_components, alpha)
-    points, places = Points(record, color), table[["t2", "distance"]].to_numpy()
+    points, xy = Points(record, color), table[["t2", "distance"]].to_numpy()
     flagged = worst_outliers(table)
 
     axes = panel(ax)
-    points.draw(axes, places)
+    points.draw(axes, xy)
     dashes = {"color": INK, "linestyle": "--", "linewidth": 0.8}
     axes.axvline(table.t2_limit.iloc[0], **dashes)
     key = [(axes.axhline(table.distance_limit.iloc[0], **dashes), "Limit")]
     if len(flagged):
         size = 8 if len(flagged) <= 50 else 4
-        rings = places[flagged[:_MOST_RINGS]].T
+        rings = xy[flagged[:_MAX_RINGS]].T
         (ring,) = axes.plot(*rings, "o", mfc="none", mec=VERMILION, ms=size, mew=size / 8, zorder=3)
         key.append((ring, "Outlier"))
-        named = flagged[:_MOST_NAMED]
-        label_points(axes, places[named], record.samples[named], obstacles=places)
+        named = flagged[:_MAX_NAMED]
+        label_points(axes, xy[named], record.samples[named], obstacles=xy)
 
     k = table.attrs["n_components"]
-    span = span_of(k)
+    model = component_range(k)
     share = percent(record.vector("explained_variance_ratio")[:k].sum())
-    axes.set(xlabel=f"Hotelling's T² on {span} ({share})", ylabel=f"Distance from {span}")
+    axes.set(xlabel=f"Hotelling's T² on {model} ({share})", ylabel=f"Distance from {model}")
     axes.update_datalim([(0, 0)])
     axes.margins(0.06)
-    remark(axes, f"Beyond a limit: {len(flagged):,} of {len(table):,} {point_noun(record)}s.")
-    points.explain(axes, more=[("", key)])
+    add_note(axes, f"Beyond a limit: {len(flagged):,} of {len(table):,} {point_noun(record)}s.")
+    points.draw_key(axes, more=[("", key)])
     return axes
+
+
+def limit_ratio(outliers: pd.DataFrame) -> np.ndarray:
+    """Each sample's larger statistic as a multiple of its limit: an outlier has over 1."""
+    within = outliers.t2.to_numpy() * reciprocal(outliers.t2_limit)
+    away = outliers.distance.to_numpy() * reciprocal(outliers.distance_limit)
+    return np.maximum(within, away**2)
+
+
+def worst_outliers(outliers: pd.DataFrame) -> np.ndarray:
+    """The positions of the flagged samples, the furthest out first."""
+    flagged = np.flatnonzero(outliers.outlier)
+    return flagged[np.argsort(-limit_ratio(outliers)[flagged], kind="stable")]

@@ -11,10 +11,7 @@ from vastpca.analysis.contributions import squared_cosines
 from vastpca.analysis.lookup import Components, label_index
 from vastpca.analysis.statistics import reciprocal
 from vastpca.errors import InputError, OptionError
-from vastpca.report.drawing.canvas import INK, Target, panels, remark
-from vastpca.report.drawing.colors import VERMILION, numbers_of
-from vastpca.report.drawing.points import Points
-from vastpca.report.figures.choices import (
+from vastpca.report.arguments import (
     Column,
     check_count,
     chosen_components,
@@ -22,12 +19,15 @@ from vastpca.report.figures.choices import (
     column_of,
     columns_of,
 )
+from vastpca.report.drawing.canvas import INK, Target, add_note, panels
+from vastpca.report.drawing.colors import VERMILION, numbers_of
+from vastpca.report.drawing.points import Points
 from vastpca.report.figures.scores import label_samples
-from vastpca.report.wording import component_title, literal, percent
+from vastpca.report.wording import component_title, escaped, percent
 from vastpca.store.record import Record
 
 _EXACT = 1 - 1e-5
-_MOST_PROJECTIONS = 200
+_MAX_PROJECTIONS = 200
 
 
 def features(
@@ -61,8 +61,8 @@ def features(
     for axes, at, caveat in zip(grid[:, 0], shown, caveats, strict=True):
         axes.set_ylabel(_name(record, at))
         if caveat:
-            remark(axes, caveat, 44 * len(chosen))
-    points.explain(beside, grid)
+            add_note(axes, caveat, 44 * len(chosen))
+    points.draw_key(beside, grid)
     return grid
 
 
@@ -82,18 +82,18 @@ def geometry(
     shown = chosen_features(record, features, chosen_components(record, None, 2, 2), top=2)
     if len(shown) != 2:
         raise OptionError(f"This figure takes two different --features, and has {len(shown)}.")
-    places, caveats = _values(record, shown, values)
+    xy, caveats = _values(record, shown, values)
     titles = [_name(record, at) for at in shown]
     if record.attrs["options"]["scale"]:
-        places = places / record.vector("scale").to_numpy()[shown]
+        xy = xy / record.vector("scale").to_numpy()[shown]
         titles = [f"{title} / its standard deviation" for title in titles]
-    centre, directions, shares = _own_pca(places)
-    rotated = (places - centre) @ directions.T
+    centre, directions, shares = _own_pca(xy)
+    rotated = (xy - centre) @ directions.T
     names = [f"PC{number} ({percent(share)})" for number, share in enumerate(shares, start=1)]
 
     points = Points(record, color)
     grid, beside = panels(ax, (1, 2), (8.6, 4.5))
-    views = (places, centre, directions), (rotated, np.zeros(2), np.eye(2))
+    views = (xy, centre, directions), (rotated, np.zeros(2), np.eye(2))
     for axes, (view, origin, basis) in zip(grid[0], views, strict=True):
         points.draw(axes, view)
         key = _construction(axes, view, origin, basis)
@@ -101,11 +101,11 @@ def geometry(
     original, turned = grid[0]
     original.set(xlabel=titles[0], ylabel=titles[1])
     turned.set(xlabel=names[0], ylabel=names[1])
-    remark(original, "The two features, and the axes of their own PCA.", 56)
+    add_note(original, "The two features, and the axes of their own PCA.", 56)
     for caveat in filter(None, caveats):
-        remark(original, caveat, 60)
-    remark(turned, "The same points, centred and turned until PC1 is level.", 56)
-    points.explain(beside, grid, more=[("", key)])
+        add_note(original, caveat, 60)
+    add_note(turned, "The same points, centred and turned until PC1 is level.", 56)
+    points.draw_key(beside, grid, more=[("", key)])
     return grid[0]
 
 
@@ -149,21 +149,21 @@ def _given_values(record: Record, shown: list[int], given: pd.DataFrame) -> np.n
 
 def _name(record: Record, feature: int) -> str:
     name = record.features[feature]
-    return literal(name if isinstance(name, str) else f"Feature {name}", 24)
+    return escaped(name if isinstance(name, str) else f"Feature {name}", 24)
 
 
-def _own_pca(places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _own_pca(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The centre, the two directions as rows, and their shares of the variance."""
-    variances, vectors = np.linalg.eigh(np.cov(places.T))
+    variances, vectors = np.linalg.eigh(np.cov(xy.T))
     variances, first = variances[::-1].clip(0), vectors[:, 1]
     first = first * np.sign(first[np.abs(first).round(9).argmax()])
-    # A quarter turn gives the second, so that the other view is a rotation and no mirror image.
+    # PC2 is PC1 turned by 90 degrees, so that the second panel is never a mirror image.
     directions = np.array([first, [-first[1], first[0]]])
-    return places.mean(axis=0), directions, variances * reciprocal(variances.sum())
+    return xy.mean(axis=0), directions, variances * reciprocal(variances.sum())
 
 
 def _construction(
-    ax: Axes, places: np.ndarray, centre: np.ndarray, directions: np.ndarray
+    ax: Axes, xy: np.ndarray, centre: np.ndarray, directions: np.ndarray
 ) -> list[tuple[Any, str]]:
     """Draw the centre, the axes and the projections on PC1, and return their legend."""
     ax.set_aspect("equal", adjustable="datalim")
@@ -176,10 +176,10 @@ def _construction(
         )
     (mark,) = ax.plot(*centre, "X", color=VERMILION, markersize=9, mec="white", mew=0.5, zorder=4)
 
-    some = places[:: 1 + (len(places) - 1) // _MOST_PROJECTIONS]
+    some = xy[:: 1 + (len(xy) - 1) // _MAX_PROJECTIONS]
     feet = centre + np.outer((some - centre) @ directions[0], directions[0])
     drops = list(np.stack([some, feet], axis=1))
     ax.add_collection(LineCollection(drops, colors="#999999", linewidths=0.6, zorder=1.5))
     (foot,) = ax.plot(*feet.T, "o", color=INK, mfc="white", markersize=3, mew=0.6, zorder=1.8)
-    which = "" if len(some) == len(places) else f" ({len(some)} points)"
+    which = "" if len(some) == len(xy) else f" ({len(some)} points)"
     return [*key, (mark, "Centre"), (foot, f"Projection on PC1{which}")]

@@ -1,4 +1,4 @@
-"""Components against the sheet, and as patterns over the samples."""
+"""Components against sheet columns, and as patterns over the samples (eigengenes)."""
 
 from typing import Any
 
@@ -12,7 +12,8 @@ from vastpca.analysis.annotations import NUMBER
 from vastpca.analysis.associate import associate
 from vastpca.analysis.lookup import Components
 from vastpca.errors import InputError, OptionError
-from vastpca.report.drawing.canvas import FAINT, INK, Target, panel, remark
+from vastpca.report.arguments import Column, chosen_components, column_of
+from vastpca.report.drawing.canvas import FAINT, INK, Target, add_note, panel
 from vastpca.report.drawing.colors import (
     DIVERGING,
     PALETTE,
@@ -22,11 +23,10 @@ from vastpca.report.drawing.colors import (
     is_quantity,
     numbers_of,
 )
-from vastpca.report.figures.choices import Column, chosen_components, column_of
-from vastpca.report.wording import component_title, literal
+from vastpca.report.wording import component_title, escaped
 from vastpca.store.record import Record
 
-_MOST_VARIABLES, _MOST_COLUMNS, _MOST_NAMES, _MOST_TIMES = 25, 500, 60, 100
+_MAX_VARIABLES, _MAX_COLUMNS, _MAX_NAMES, _MAX_TIMES = 25, 500, 60, 100
 
 
 def associations(record: Record, components: Components = None, *, ax: Target = None) -> Axes:
@@ -44,7 +44,7 @@ def associations(record: Record, components: Components = None, *, ax: Target = 
         )
         for name in ("r2", "q")
     )
-    kept = r2.index.isin(r2.max(axis=1).fillna(0).nlargest(_MOST_VARIABLES).index)
+    kept = r2.index.isin(r2.max(axis=1).fillna(0).nlargest(_MAX_VARIABLES).index)
     r2, q = r2[kept], q[kept]
 
     axes = panel(ax, (2.2 + 0.56 * max(len(chosen), 4), 1.7 + 0.4 * len(r2)))
@@ -56,13 +56,13 @@ def associations(record: Record, components: Components = None, *, ax: Target = 
             axes.text(column, row, text, ha="center", va="center", fontsize=8, color=ink)
     titles = [component_title(record, index).replace(" ", "\n") for index in chosen]
     numeric = set(table.variable[table.treated_as == NUMBER])
-    names = [literal(name) + (" (number)" if name in numeric else "") for name in r2.index]
+    names = [escaped(name) + (" (number)" if name in numeric else "") for name in r2.index]
     axes.set_xticks(range(len(chosen)), titles, fontsize=8)
     axes.set_yticks(range(len(r2)), names)
-    _bare(axes)
+    _hide_frame(axes)
     color_bar(axes, image, "R²", shrink=1 if len(r2) < 6 else 0.55)
     strongest = "" if kept.all() else f" The strongest {len(r2)} of {len(kept):,} columns."
-    remark(axes, f"* False discovery rate below 5%.{strongest}")
+    add_note(axes, f"* False discovery rate below 5%.{strongest}")
     return axes
 
 
@@ -96,33 +96,33 @@ def _heat_map(table: pd.DataFrame, column: pd.Series | None, ax: Target) -> Axes
     if column is not None:
         groups = None if is_quantity(column) else Groups.of(column)
         order = np.argsort(groups.codes if groups else numbers_of(column), kind="stable")
-    runs = np.arange(n) * min(n, _MOST_COLUMNS) // n
+    runs = np.arange(n) * min(n, _MAX_COLUMNS) // n
     cells = table.iloc[order].groupby(runs).mean().to_numpy().T
 
-    axes = panel(ax, (7.2, 1.9 + 0.28 * max(k, 3) + 0.8 * (n <= _MOST_NAMES)))
+    axes = panel(ax, (7.2, 1.9 + 0.28 * max(k, 3) + 0.8 * (n <= _MAX_NAMES)))
     limit = np.abs(cells).max() or 1
     style: Any = {"aspect": "auto", "interpolation": "nearest"}
     extent = (0, n, k - 0.5, -0.5)
     image = axes.imshow(cells, DIVERGING, vmin=-limit, vmax=limit, extent=extent, **style)
     axes.set_yticks(range(k), table.columns)
-    if n <= _MOST_NAMES:
-        names = [literal(name, 20) for name in table.index[order]]
+    if n <= _MAX_NAMES:
+        names = [escaped(name, 20) for name in table.index[order]]
         axes.set_xticks(np.arange(n) + 0.5, names, rotation=90, fontsize=min(9, 380 / n))
     else:
         axes.set_xticks([])
-    sorted_by = "" if column is None else f", sorted by {literal(column.name)}"
+    sorted_by = "" if column is None else f", sorted by {escaped(column.name)}"
     axes.set_xlabel(f"{n:,} samples{sorted_by}")
-    if n > _MOST_COLUMNS:
-        remark(axes, f"Each stripe is the mean of about {round(n / _MOST_COLUMNS, 1):,g} samples.")
+    if n > _MAX_COLUMNS:
+        add_note(axes, f"Each stripe is the mean of about {round(n / _MAX_COLUMNS, 1):,g} samples.")
     if groups:
         edges = np.cumsum([0, *np.bincount(groups.codes)])
-        spans = list(zip(edges[:-1], np.diff(edges), strict=True))
-        axes.broken_barh(spans, (-1.1, 0.45), facecolors=groups.colors)
+        bars = list(zip(edges[:-1], np.diff(edges), strict=True))
+        axes.broken_barh(bars, (-1.1, 0.45), facecolors=groups.colors)
         axes.vlines(edges[1:-1], -1.1, k - 0.5, color="white", linewidth=min(1.5, 400 / n))
         axes.set(xlim=(0, n), ylim=(k - 0.5, -1.1))
         swatches = [Patch(color=color) for color in groups.colors]
         draw_legend(axes, [(groups.title, list(zip(swatches, groups.names, strict=True)))])
-    _bare(axes)
+    _hide_frame(axes)
     color_bar(axes, image, "Eigengene value", shrink=0.8)
     return axes
 
@@ -132,16 +132,16 @@ def _curves(table: pd.DataFrame, column: pd.Series, ax: Target) -> Axes:
     if column.dtype.kind in "iuf":
         times = numbers_of(column)
     else:
-        steps = Groups.of(column, _MOST_TIMES)
-        if column.nunique() > _MOST_TIMES:
-            raise OptionError(f"--time has over {_MOST_TIMES} values that are not numbers.")
+        steps = Groups.of(column, _MAX_TIMES)
+        if column.nunique() > _MAX_TIMES:
+            raise OptionError(f"--time has over {_MAX_TIMES} values that are not numbers.")
         times = np.where(steps.codes < steps.named, steps.codes, np.nan)
     known = np.isfinite(times)
     if not known.any():
         raise InputError(f"No sample has a value for {column.name!r}. Give --time another column.")
     times, table = times[known], table[known]
-    binned = len(np.unique(times)) > _MOST_TIMES
-    bins = pd.cut(times, _MOST_TIMES, labels=False) if binned else times
+    binned = len(np.unique(times)) > _MAX_TIMES
+    bins = pd.cut(times, _MAX_TIMES, labels=False) if binned else times
     means, centres = table.groupby(bins).mean(), pd.Series(times).groupby(bins).mean()
 
     axes = panel(ax, (5.6, 3.8))
@@ -150,22 +150,22 @@ def _curves(table: pd.DataFrame, column: pd.Series, ax: Target) -> Axes:
         marker = "o^sD"[at % 4] if len(means) <= 40 else None
         (curve,) = axes.plot(centres, means[name], color=color, marker=marker, ms=4.5, lw=1.4)
         entries.append((curve, name))
-        if len(means) < len(table) <= _MOST_COLUMNS:
+        if len(means) < len(table) <= _MAX_COLUMNS:
             axes.scatter(times, table[name], s=8, color=color, alpha=0.4, linewidths=0)
     if len(means) < len(table):
-        remark(axes, f"Curves join the means of each {'interval' if binned else 'time'}.")
+        add_note(axes, f"Curves join the means of each {'interval' if binned else 'time'}.")
     if steps:
-        names = [literal(name, 20) for name in steps.names[: steps.named]]
+        names = [escaped(name, 20) for name in steps.names[: steps.named]]
         size = min(9, 330 / len(names))
         axes.set_xticks(range(len(names)), names, rotation=45, ha="right", fontsize=size)
     elif (times % 1 == 0).all():
         axes.locator_params("x", integer=True)
     axes.axhline(0, color=FAINT, linewidth=0.6, zorder=0)
-    axes.set(xlabel=literal(column.name), ylabel="Eigengene value")
+    axes.set(xlabel=escaped(column.name), ylabel="Eigengene value")
     draw_legend(axes, [("", entries)])
     return axes
 
 
-def _bare(ax: Axes) -> None:
+def _hide_frame(ax: Axes) -> None:
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)

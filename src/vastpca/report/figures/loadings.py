@@ -9,19 +9,19 @@ from matplotlib.patches import Circle, FancyArrowPatch
 
 from vastpca.analysis.contributions import feature_correlations, top_features
 from vastpca.analysis.lookup import Components
-from vastpca.report.drawing.canvas import FAINT, INK, Target, origin_lines, panel, panels, remark
-from vastpca.report.drawing.colors import BLUE, VERMILION
-from vastpca.report.drawing.labels import label_points
-from vastpca.report.drawing.points import Points
-from vastpca.report.figures.choices import (
+from vastpca.report.arguments import (
     Column,
     check_count,
     chosen_components,
     chosen_features,
     columns_of,
 )
+from vastpca.report.drawing.canvas import FAINT, INK, Target, add_note, origin_lines, panel, panels
+from vastpca.report.drawing.colors import BLUE, VERMILION
+from vastpca.report.drawing.labels import label_points
+from vastpca.report.drawing.points import Points
 from vastpca.report.figures.scores import jitter, label_samples, scatter_size
-from vastpca.report.wording import component_title, literal
+from vastpca.report.wording import component_title, escaped
 from vastpca.store.record import Record
 
 _ARROW = "#7a1f00"
@@ -38,11 +38,10 @@ def loadings(
     grid, _ = panels(ax, (1, len(chosen)), (1.5 + 3.2 * len(chosen), 1.2 + 0.2 * rows))
     for axes, index, table in zip(grid[0], chosen, tables, strict=True):
         table = table.sort_values("loading", kind="stable")
-        places = np.arange(len(table))
-        axes.barh(
-            places, table.loading, 0.72, color=[VERMILION if x > 0 else BLUE for x in table.loading]
-        )
-        axes.set_yticks(places, [literal(name, 24) for name in table.feature], fontsize=8.5)
+        heights = np.arange(len(table))
+        colors = np.where(table.loading > 0, VERMILION, BLUE)
+        axes.barh(heights, table.loading, 0.72, color=colors)
+        axes.set_yticks(heights, [escaped(name, 24) for name in table.feature], fontsize=8.5)
         axes.set(xlabel=f"Loading on {component_title(record, index)}")
         axes.set_ylim(-0.7, max(len(table), 1) - 0.3)
         axes.axvline(0, color=INK, linewidth=0.8)
@@ -50,7 +49,7 @@ def loadings(
         axes.spines["left"].set_visible(False)
         axes.tick_params("y", length=0)
         if table.empty:
-            remark(axes, "This component has no variance.")
+            add_note(axes, "This component has no variance.")
     return grid[0] if len(chosen) > 1 else grid[0, 0]
 
 
@@ -99,17 +98,17 @@ def biplot(
     factor = _scale_factor(values, weights)
 
     axes = panel(ax, scatter_size(labels))
-    places = values if len(chosen) == 2 else np.column_stack([values, jitter(len(values)) + 1])
-    points.draw(axes, places)
+    xy = values if len(chosen) == 2 else np.column_stack([values, jitter(len(values)) + 1])
+    points.draw(axes, xy)
     _arrows(axes, pd.DataFrame(factor * weights, record.features[shown]))
-    label_samples(record, axes, places, labels, np.linalg.norm(values, axis=1))
+    label_samples(record, axes, xy, labels, np.linalg.norm(values, axis=1))
     _frame(axes, [component_title(record, index) for index in chosen])
     if len(chosen) == 2:
         # Angles between arrows mean something only if both axes have the same scale.
         axes.set_aspect("equal", adjustable="datalim")
     axes.margins(0.1)
-    remark(axes, f"Arrows are loadings multiplied by {factor:,g}.")
-    points.explain(axes)
+    add_note(axes, f"Arrows are loadings multiplied by {factor:,g}.")
+    points.draw_key(axes)
     return axes
 
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from vastpca.report.drawing.canvas import cover_scripts
-from vastpca.report.figures.choices import annotated
+from vastpca.report.arguments import annotated
+from vastpca.report.drawing.canvas import add_fallback_fonts
 from vastpca.report.figures.diagnostics import outliers, scree
 from vastpca.report.figures.features import features, geometry
 from vastpca.report.figures.heatmaps import associations, eigengenes
@@ -28,7 +28,7 @@ def _bound(kind: Callable[..., Drawn]) -> Callable[..., Drawn]:
         **options: Any,
     ) -> Drawn:
         drawn: Any = kind(annotated(self._record, sheet, categorical), *args, **options)
-        cover_scripts(np.ravel(drawn)[0].figure)
+        add_fallback_fonts(np.ravel(drawn)[0].figure)
         return drawn
 
     return draw

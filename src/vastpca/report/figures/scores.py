@@ -9,12 +9,11 @@ from matplotlib.ticker import MaxNLocator
 from vastpca.analysis.lookup import Components
 from vastpca.analysis.statistics import reciprocal
 from vastpca.errors import OptionError
-from vastpca.report.drawing.canvas import INK, Target, origin_lines, panel, panels, remark
-from vastpca.report.drawing.density import MOST_POINTS, chance, thinned
-from vastpca.report.drawing.labels import MOST_LABELS, label_points
-from vastpca.report.drawing.points import Points
-from vastpca.report.figures.choices import Column, chosen_components, columns_of, positions
-from vastpca.report.wording import component_title, literal, point_noun
+from vastpca.report.arguments import Column, chosen_components, columns_of, positions
+from vastpca.report.drawing.canvas import INK, Target, add_note, origin_lines, panel, panels
+from vastpca.report.drawing.labels import MAX_LABELS, label_points
+from vastpca.report.drawing.points import MAX_POINTS, Points, seeded_rng, subsample
+from vastpca.report.wording import component_title, escaped, point_noun
 from vastpca.store.record import Record
 
 
@@ -38,22 +37,22 @@ def scores(
     if len(chosen) == 3:
         if ellipses or labels is not False:
             raise OptionError("The 3-D view has no ellipses or labels. Name two --components.")
-        return _perspective(record, panel(ax, (5.8, 5.2), solid=True), points, values, titles)
+        return _perspective(record, panel(ax, (5.8, 5.2), is_3d=True), points, values, titles)
 
     if len(chosen) == 1:
         strips = len(points.groups.names) if points.groups else 1
         axes = panel(ax, (6.4, min(2.2 + 0.4 * strips, 9)))
-        places = _strips(axes, points, values[:, 0])
+        xy = _strips(axes, points, values[:, 0])
     else:
-        axes, places = panel(ax, scatter_size(labels)), values
-        points.draw(axes, places)
+        axes, xy = panel(ax, scatter_size(labels)), values
+        points.draw(axes, xy)
         axes.set_ylabel(titles[1])
         if ellipses:
-            points.draw_ellipses(axes, places)
+            points.draw_ellipses(axes, xy)
     axes.set_xlabel(titles[0])
     origin_lines(axes, horizontal=len(chosen) == 2)
-    label_samples(record, axes, places, labels, _oddness(values))
-    points.explain(axes, colors=len(chosen) == 2 or points.groups is None)
+    label_samples(record, axes, xy, labels, _extremeness(values))
+    points.draw_key(axes, colors=len(chosen) == 2 or points.groups is None)
     return axes
 
 
@@ -78,10 +77,10 @@ def pairs(
         if column > row:
             axes.set_axis_off()
             continue
-        places = values[:, [column, row + 1]]
-        points.draw(axes, places, size=24)
+        xy = values[:, [column, row + 1]]
+        points.draw(axes, xy, size=24)
         if ellipses:
-            points.draw_ellipses(axes, places)
+            points.draw_ellipses(axes, xy)
         origin_lines(axes)
         axes.sharex(grid[-1, column])
         axes.sharey(grid[row, 0])
@@ -92,24 +91,24 @@ def pairs(
         grid[at, 0].set_ylabel(component_title(record, chosen[at + 1]))
     for axes in grid[np.tril_indices(side)]:
         axes.autoscale()
-    points.explain(beside, grid)
+    points.draw_key(beside, grid)
     return grid
 
 
 def label_samples(
-    record: Record, ax: Axes, places: np.ndarray, labels: Any, oddness: np.ndarray
+    record: Record, ax: Axes, xy: np.ndarray, labels: Any, extremeness: np.ndarray
 ) -> None:
-    """Name the samples listed in `labels`; for True, all of them or else the oddest."""
+    """Name the samples listed in `labels`; for True, all of them or else the most extreme."""
     if labels is False or labels is None:
         return
     if labels is True:
-        count = record.n_samples if record.n_samples <= MOST_LABELS else 20
-        rows = np.argsort(-oddness, kind="stable")[:count].tolist()
+        count = record.n_samples if record.n_samples <= MAX_LABELS else 20
+        rows = np.argsort(-extremeness, kind="stable")[:count].tolist()
         if count < record.n_samples:
-            remark(ax, f"The {count} outermost {point_noun(record)}s are named.")
+            add_note(ax, f"The {count} outermost {point_noun(record)}s are named.")
     else:
         rows = positions(record.samples, labels, "sample")
-    label_points(ax, places[rows], record.samples[rows], obstacles=places)
+    label_points(ax, xy[rows], record.samples[rows], obstacles=xy)
 
 
 def scatter_size(labels: Any) -> tuple[float, float]:
@@ -117,43 +116,44 @@ def scatter_size(labels: Any) -> tuple[float, float]:
 
 
 def jitter(n: int) -> np.ndarray:
-    return chance().uniform(-0.28, 0.28, n)
+    return seeded_rng().uniform(-0.28, 0.28, n)
 
 
-def _oddness(values: np.ndarray) -> np.ndarray:
+def _extremeness(values: np.ndarray) -> np.ndarray:
+    """Each row's squared distance from the mean, in standard deviations."""
     return (values - values.mean(axis=0)) ** 2 @ reciprocal(values.var(axis=0))
 
 
 def _strips(ax: Axes, points: Points, values: np.ndarray) -> np.ndarray:
     names = points.groups.names if points.groups else []
     codes = points.groups.codes if points.groups else np.zeros(len(values), int)
-    places = np.column_stack([values, codes + jitter(len(values))])
-    points.draw(ax, places)
+    xy = np.column_stack([values, codes + jitter(len(values))])
+    points.draw(ax, xy)
     if points.groups:
         strips = np.arange(len(names))
         medians = [np.median(values[codes == code]) for code in strips]
         ax.vlines(medians, strips - 0.38, strips + 0.38, color=INK, linewidth=1.4, zorder=3)
-        ax.set_ylabel(literal(points.groups.title))
-        remark(ax, "Bars mark the medians.")
-    ax.set_yticks(range(len(names)), [literal(name) for name in names])
+        ax.set_ylabel(escaped(points.groups.title))
+        add_note(ax, "Bars mark the medians.")
+    ax.set_yticks(range(len(names)), [escaped(name) for name in names])
     ax.set_ylim(codes.max() + 0.6, -0.6)
     ax.spines["left"].set_visible(bool(names))
-    return places
+    return xy
 
 
 def _perspective(
     record: Record, ax: Any, points: Points, values: np.ndarray, titles: list[str]
 ) -> Axes:
-    rows = thinned(_oddness(values), MOST_POINTS)
+    rows = subsample(_extremeness(values), MAX_POINTS)
     points.draw(ax, values, rows)
     if len(rows) < len(values):
         shown = f"{len(rows):,} of {len(values):,} {point_noun(record)}s"
-        remark(ax, f"{shown}: the outermost {len(rows) // 5:,}, and others at random.")
+        add_note(ax, f"{shown}: the outermost {len(rows) // 5:,}, and others at random.")
     ax.set(xlabel=titles[0], ylabel=titles[1], zlabel=titles[2])
     for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
         axis.set_major_locator(MaxNLocator(5))
         axis.set_pane_color("white")
     ax.view_init(elev=20, azim=-55)
     ax.set_box_aspect(None, zoom=0.88)  # Or the third title falls outside the figure.
-    points.explain(ax)
+    points.draw_key(ax)
     return ax

@@ -7,31 +7,32 @@ import numpy as np
 import pandas as pd
 from jinja2.utils import htmlsafe_json_dumps
 
+from vastpca.report.arguments import chosen_components, columns_of
 from vastpca.report.drawing.colors import BLUE, PALETTE, UNKNOWN, Groups, is_quantity, numbers_of
-from vastpca.report.drawing.density import excess, thinned
-from vastpca.report.figures.choices import chosen_components, columns_of
+from vastpca.report.drawing.points import subsample
+from vastpca.report.figures.diagnostics import limit_ratio
 from vastpca.report.wording import component_title, short
 from vastpca.store.record import Record
 
-MOST_POINTS = 5000  # As many as a browser draws smoothly without WebGL, which not all have.
-_MOST_COMPONENTS, _MOST_COLUMNS, _MOST_LETTERS = 20, 50, 60
+MAX_POINTS = 5000  # As many as a browser draws smoothly without WebGL, which not all have.
+_MAX_COMPONENTS, _MAX_COLUMNS, _MAX_LETTERS = 20, 50, 60
 _COLUMN_BYTES = 3_000_000
 
 
 def explorer_data(record: Record, outliers: pd.DataFrame, first: Iterable[str]) -> dict[str, Any]:
     """What `explorer.js` draws. The columns in `first` are the last to be left out."""
-    rows = thinned(excess(outliers), MOST_POINTS)
-    chosen = chosen_components(record, None, _MOST_COMPONENTS, _MOST_COMPONENTS)
+    rows = subsample(limit_ratio(outliers), MAX_POINTS)
+    chosen = chosen_components(record, None, _MAX_COMPONENTS, _MAX_COMPONENTS)
     scores = columns_of(record, "scores", chosen)[rows]
 
-    columns, room = [], _COLUMN_BYTES
-    for name in list(dict.fromkeys([*first, *record.sheet.columns]))[:_MOST_COLUMNS]:
+    columns, bytes_left = [], _COLUMN_BYTES
+    for name in list(dict.fromkeys([*first, *record.sheet.columns]))[:_MAX_COLUMNS]:
         column = _column(record.sheet[name], rows)
-        if (size := len(as_json(column).encode())) <= room:
+        if (size := len(as_json(column).encode())) <= bytes_left:
             columns.append(column)
-            room -= size
+            bytes_left -= size
     return {
-        "names": [short(name, _MOST_LETTERS) for name in record.samples[rows]],
+        "names": [short(name, _MAX_LETTERS) for name in record.samples[rows]],
         "outliers": np.flatnonzero(outliers.outlier.to_numpy()[rows]).tolist(),
         "components": [
             {"title": component_title(record, index), "scores": _rounded(values)}
@@ -50,19 +51,19 @@ def as_json(data: Any) -> str:
 
 
 def _column(column: pd.Series, rows: np.ndarray) -> dict[str, Any]:
-    title, shown = short(column.name, _MOST_LETTERS), column.iloc[rows]
+    title, shown = short(column.name, _MAX_LETTERS), column.iloc[rows]
     if is_quantity(column):
         return {"title": title, "numbers": _rounded(numbers_of(shown), digits=10)}
     groups = Groups.of(column, 3 * len(PALETTE))
     pooled = np.flatnonzero((groups.codes[rows] >= groups.named) & shown.notna().to_numpy())
     return {
         "title": title,
-        "groups": [short(name, _MOST_LETTERS) for name in groups.names],
+        "groups": [short(name, _MAX_LETTERS) for name in groups.names],
         "colors": groups.colors,
         "named": groups.named,
         "codes": groups.codes[rows].tolist(),
         # A sample of a small, pooled group still shows its own value on hover.
-        "pooled": {int(at): short(shown.iloc[at], _MOST_LETTERS) for at in pooled},
+        "pooled": {int(at): short(shown.iloc[at], _MAX_LETTERS) for at in pooled},
     }
 
 

@@ -17,17 +17,17 @@ from vastpca.analysis.summary import counted
 from vastpca.analysis.variance import variance_table
 from vastpca.collection.dataset import Part
 from vastpca.errors import OptionError
+from vastpca.report.arguments import annotated, chosen_components
 from vastpca.report.drawing.canvas import save
-from vastpca.report.drawing.density import worst_outliers
-from vastpca.report.figures.choices import annotated, chosen_components
+from vastpca.report.figures.diagnostics import worst_outliers
 from vastpca.report.figures.plotter import Plotter
 from vastpca.report.html.explorer import as_json, explorer_data
-from vastpca.report.html.prose import accuracy, findings, steps, strong_links
+from vastpca.report.html.prose import accuracy, findings, steps, strong_associations
 from vastpca.report.wording import dimension_noun, percent, point_noun, short, size_of
 from vastpca.store.files import FilePath, protect_inputs, writing
 from vastpca.store.record import Record
 
-_MOST_ROWS = 20
+_MAX_ROWS = 20
 
 
 def write_report(
@@ -59,22 +59,22 @@ def _template() -> jinja2.Template:
 
 
 def _contents(record: Record) -> dict[str, Any]:
-    associations, oddness = associate(record), outliers(record)
-    followed = list(strong_links(record, associations).variable.unique())
+    associations, flagged = associate(record), outliers(record)
+    followed = list(strong_associations(record, associations).variable.unique())
     first_three = [index + 1 for index in chosen_components(record, None, 3, 3)]
     return {
         "record": record,
-        "most_rows": _MOST_ROWS,
+        "most_rows": _MAX_ROWS,
         "size": size_of(record),
         "point": point_noun(record),
         "dimension": dimension_noun(record),
-        "findings": findings(record, associations, oddness),
-        "explorer": explorer_data(record, oddness, first=followed),
+        "findings": findings(record, associations, flagged),
+        "explorer": explorer_data(record, flagged, first=followed),
         "colored": bool(followed),
         "figures": _figures(record, first_three, next(iter(followed), None), len(associations) > 0),
         "variance": variance_table(record).join(record.vector("residual")),
         "sheet_notes": associations.attrs["notes"],
-        "outliers": oddness.iloc[worst_outliers(oddness)],
+        "outliers": flagged.iloc[worst_outliers(flagged)],
         "top": top_features(record, first_three),
         "inputs": [str(Part(**part)) for part in record.attrs["inputs"]],
         "steps": steps(record),
@@ -100,7 +100,7 @@ def _figures(
 
 
 def _picture(draw: Callable[..., Any]) -> str:
-    """A figure as the address of an SVG image, in which a browser runs nothing."""
+    """A figure as a data URL. Browsers run no script in an SVG that is shown as an image."""
     figure, file = Figure(), io.BytesIO()
     draw(ax=figure)
     save(figure, file, "svg", dpi=150)

@@ -1,7 +1,4 @@
-"""What a result shows, in plain sentences.
-
-What was done to the data, and how accurately, in the words of a methods section.
-"""
+"""The report's sentences: its findings and its methods."""
 
 from collections.abc import Iterator
 
@@ -12,16 +9,16 @@ from vastpca.analysis.outliers import dominated_components
 from vastpca.analysis.summary import counted
 from vastpca.analysis.variance import n_nonzero, retention
 from vastpca.errors import listing
-from vastpca.report.drawing.density import worst_outliers
-from vastpca.report.wording import dimension_noun, percent, point_noun, short, span_of
+from vastpca.report.figures.diagnostics import worst_outliers
+from vastpca.report.wording import component_range, dimension_noun, percent, point_noun, short
 from vastpca.store.record import Record
 
 _FIRST = 5
-_MOST_NAMED = 4
+_MAX_NAMED = 4
 
 
-def strong_links(record: Record, associations: pd.DataFrame) -> pd.DataFrame:
-    """The links of the first components that are neither chance nor slight, the closest first."""
+def strong_associations(record: Record, associations: pd.DataFrame) -> pd.DataFrame:
+    """The significant associations of the first components with R² ≥ 0.1, strongest first."""
     early = associations.component.isin(record.components[:_FIRST])
     strong = associations[early & (associations.q < 0.05) & (associations.r2 >= 0.1)]
     return strong.sort_values("r2", ascending=False, kind="stable")
@@ -56,18 +53,18 @@ def _variance(record: Record) -> list[str]:
 def _sheet(record: Record, associations: pd.DataFrame) -> list[str]:
     if associations.empty:
         return ["There is no sheet column to test. Give --sheet to see what the components follow."]
-    links = strong_links(record, associations)
-    if links.empty:
-        first = span_of(min(_FIRST, n_nonzero(record)))
+    strong = strong_associations(record, associations)
+    if strong.empty:
+        first = component_range(min(_FIRST, n_nonzero(record)))
         return [f"No sheet column clearly follows {first} (R² ≥ 0.1, false discovery rate < 5%)."]
     sentences = []
     for component in record.components[:_FIRST]:
-        own = links[links.component == component]
-        named = [f"{_quoted(link.variable)} (R² = {link.r2:.2f})" for link in own.itertuples()]
+        own = strong[strong.component == component]
+        named = [f"{_quoted(row.variable)} (R² = {row.r2:.2f})" for row in own.itertuples()]
         if named:
-            sentences.append(f"{component} follows {listing(named, _MOST_NAMED)}.")
+            sentences.append(f"{component} follows {listing(named, _MAX_NAMED)}.")
 
-    followed = record.sheet[links.variable.unique()[:10]]
+    followed = record.sheet[strong.variable.unique()[:10]]
     pairs = confounding(Record(record.arrays, record.attrs, followed))
     for degree, consequence in (("fully", "cannot be told"), ("partly", "are hard to tell")):
         named = [
@@ -77,14 +74,14 @@ def _sheet(record: Record, associations: pd.DataFrame) -> list[str]:
         if named:
             sentences.append(
                 f"{degree.capitalize()} confounded, so that their effects {consequence} apart: "
-                f"{listing(named, _MOST_NAMED)}."
+                f"{listing(named, _MAX_NAMED)}."
             )
     return sentences
 
 
 def _outliers(record: Record, outliers: pd.DataFrame) -> list[str]:
     noun, worst = point_noun(record), worst_outliers(outliers)
-    names = [_quoted(name) for name in record.samples[worst[:_MOST_NAMED]]]
+    names = [_quoted(name) for name in record.samples[worst[:_MAX_NAMED]]]
     if len(worst):
         more = f" and {len(worst) - len(names):,} more" if len(worst) > len(names) else ""
         verb = "stands" if len(worst) == 1 else "stand"
@@ -93,7 +90,7 @@ def _outliers(record: Record, outliers: pd.DataFrame) -> list[str]:
         first = f"No {noun} stands out from the others."
     return [first] + [
         f"{_quoted(row.sample)} alone makes up {percent(row.share)} of {row.component}."
-        for row in dominated_components(record).head(_MOST_NAMED).itertuples()
+        for row in dominated_components(record).head(_MAX_NAMED).itertuples()
     ]
 
 

@@ -1,4 +1,4 @@
-"""Turns a figure's options into components, features and columns, and supplies the defaults."""
+"""Resolves a figure's arguments to components, features and columns, and supplies the defaults."""
 
 from collections.abc import Iterable
 from typing import Any
