@@ -79,7 +79,7 @@ class Cluster(ExitStack):
 
     @contextmanager
     def watching(self, plugin):
-        """Yields a function for what the plugin has seen: the workers of each pass's spans."""
+        """Yields a function for what the plugin has seen: the workers of each pass's partitions."""
         self.client.register_plugin(plugin)
         try:
             yield lambda: self.client.run_on_scheduler(_seen)
@@ -109,7 +109,7 @@ def _task_names(dask_scheduler):
 
 
 class Watcher(SchedulerPlugin):
-    """Notes who finishes each span. Subclasses act when a pass's nth span is done."""
+    """Notes who finishes each partition. Subclasses act when a pass's nth partition is done."""
 
     name = "watcher"
 
@@ -117,7 +117,7 @@ class Watcher(SchedulerPlugin):
         self.passes = {}
 
     def transition(self, key, start, finish, *args, worker=None, **kwargs):
-        if isinstance(key, tuple) and key[0].startswith("vastpca-span") and finish == "memory":
+        if isinstance(key, tuple) and key[0].startswith("vastpca-partition") and finish == "memory":
             done = self.passes.setdefault(key[0], [])
             done.append(worker)
             self.act(list(self.passes).index(key[0]) + 1, len(done), worker)

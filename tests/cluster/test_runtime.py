@@ -48,7 +48,7 @@ def test_the_merge_tree_does_not_depend_on_who_finishes_first(cluster, count):
     assert fold(on(cluster), task, count, pair) == fold(threads, task, count, pair, threads=3)
 
 
-def test_spans_return_to_their_shelves(cluster):
+def test_partitions_return_to_their_caches(cluster):
     def visit(partition, cache):
         cache.tiles[len(cache.tiles)] = partition
         return [(os.getpid(), len(cache.tiles))]
@@ -69,7 +69,7 @@ def test_a_large_operand_is_sent_once_without_a_warning(cluster):
     assert len(copies) <= 2
 
 
-def test_results_do_not_pile_up_behind_a_slow_span(cluster):
+def test_results_do_not_pile_up_behind_a_slow_partition(cluster):
     def task(partition, _):
         from distributed import get_worker
 

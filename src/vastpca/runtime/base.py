@@ -1,12 +1,4 @@
-"""A pass as a Dask graph, and the runtime that computes it on this process's threads.
-
-Second chances for tasks that fail because storage or the network faltered.
-
-Functions that a worker unpickles one at a time.
-
-Unpickling imports libraries. On a new worker several threads do that at once, and threads that
-enter one package by different modules can leave it half loaded for good.
-"""
+"""The interface of a runtime, a pass as a Dask graph, and the runtime on this process's threads."""
 
 import errno
 import pickle
@@ -28,7 +20,7 @@ from vastpca.runtime.progress import Progress
 
 T = TypeVar("T")
 Graph = dict[Any, Any]
-Ticks = Mapping[Any, Callable[[], None]]
+Callbacks = Mapping[Any, Callable[[], None]]
 
 
 @dataclass(frozen=True)
@@ -70,10 +62,10 @@ class Runtime(ABC):
         """Empty caches of these sizes, as graph values that live while the caller holds them."""
 
     @abstractmethod
-    def compute(self, graph: Graph, result: Any, ticks: Ticks, threads: int) -> Any:
-        """The value of `result`. `ticks` has a function for each span's key, to call when done.
+    def compute(self, graph: Graph, result: Any, on_done: Callbacks, threads: int) -> Any:
+        """The value of `result`. `on_done` maps each partition's key to its callback.
 
-        A worker runs at most `threads` of the graph's spans at once, each on one BLAS thread.
+        A worker runs at most `threads` of the graph's partitions at once, each on one BLAS thread.
         """
 
     def fold(
@@ -87,10 +79,10 @@ class Runtime(ABC):
         threads: int,
         caches: Sequence[Any] = (),
     ) -> T:
-        """One pass: `task` on each span, merged pairwise in a fixed order.
+        """One pass: `task` on each partition, merged pairwise in a fixed order.
 
-        The first spans get the shelves. Neither function may change its other arguments, and
-        both must be safe to run twice.
+        The first partitions get the caches. Neither function may change its other arguments,
+        and both must be safe to run twice.
         """
         sizes = [(partition.stop - partition.start) * bytes_per_row for partition in partitions]
         with self.progress.of_pass(title, sum(sizes)) as advance:
@@ -100,8 +92,8 @@ class Runtime(ABC):
                 advance(sizes[0])
                 return only
             graph, result, leaves = _tree(task, partitions, merge, caches)
-            ticks = {key: partial(advance, n) for key, n in zip(leaves, sizes, strict=True)}
-            return self.compute(graph, result, ticks, threads)
+            on_done = {key: partial(advance, n) for key, n in zip(leaves, sizes, strict=True)}
+            return self.compute(graph, result, on_done, threads)
 
 
 class ThreadRuntime(Runtime):
@@ -122,12 +114,12 @@ class ThreadRuntime(Runtime):
     def caches(self, sizes: Sequence[int]) -> list[Any]:
         return [BlockCache(size) for size in sizes]
 
-    def compute(self, graph: Graph, result: Any, ticks: Ticks, threads: int) -> Any:
+    def compute(self, graph: Graph, result: Any, on_done: Callbacks, threads: int) -> Any:
         import dask.threaded
 
         def finished(key: Any, *_: Any) -> None:
-            if key in ticks:
-                ticks[key]()
+            if key in on_done:
+                on_done[key]()
 
         # A pool of our own: leaving it waits for running tasks, so none writes after a failure.
         with machine.one_blas_thread(), ThreadPoolExecutor(threads) as pool:
@@ -141,7 +133,7 @@ def _tree(
     merge: Callable[..., Any],
     caches: Sequence[Any],
 ) -> tuple[Graph, Any, list[Any]]:
-    """The graph, its result's key, and the key of each span."""
+    """The graph, its result's key, and the key of each partition."""
     from dask.task_spec import DataNode, Task, TaskRef
 
     # Fresh keys, or a cluster would answer from an earlier run over the same path.
@@ -153,11 +145,11 @@ def _tree(
         graph[key] = Task(key, function, *args)
         return key
 
-    # The task holds the pass's operand, so it enters the graph once, not once a span.
+    # The task holds the pass's operand, so it enters the graph once, not once a task.
     shared = TaskRef(add("operand", PickledFunction, DataNode(None, task)))
     level = leaves = [
-        add("span", with_retries, shared, partition, caches[index] if index < len(caches) else None)
-        for index, partition in enumerate(partitions)
+        add("partition", with_retries, shared, rows, caches[index] if index < len(caches) else None)
+        for index, rows in enumerate(partitions)
     ]
     while len(level) > 1:
         pairs = zip(level[::2], level[1::2], strict=False)
@@ -167,30 +159,31 @@ def _tree(
 
 
 _PAUSES = (0.1, 0.5, 2.0)
-_PASSING_CODES = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY}
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_TRANSIENT_CODES = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY}
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 # By name, because the HTTP and cloud libraries derive theirs from no common class.
-_PASSING_KINDS = ("ConnectionError", "TimeoutError", "PayloadError", "HTTPClientError")
+_TRANSIENT_KINDS = ("ConnectionError", "TimeoutError", "PayloadError", "HTTPClientError")
 
 
 def with_retries(function: Callable[..., T], *args: Any) -> T:
+    """Call a function, and again after each pause if storage or the network failed briefly."""
     for pause in _PAUSES:
         try:
             return function(*args)
         except Exception as error:
-            if not _may_pass(error):
+            if not _is_transient(error):
                 raise
         time.sleep(pause)
     return function(*args)
 
 
-def _may_pass(error: BaseException | None) -> bool:
+def _is_transient(error: BaseException | None) -> bool:
     """Sources reword what their libraries raise, so the errors behind this one count too."""
     while error is not None:
         if (
-            getattr(error, "errno", None) in _PASSING_CODES
-            or getattr(error, "status", None) in _PASSING_STATUSES
-            or any(kind.__name__.endswith(_PASSING_KINDS) for kind in type(error).__mro__)
+            getattr(error, "errno", None) in _TRANSIENT_CODES
+            or getattr(error, "status", None) in _TRANSIENT_STATUSES
+            or any(kind.__name__.endswith(_TRANSIENT_KINDS) for kind in type(error).__mro__)
         ):
             return True
         error = error.__context__
@@ -201,6 +194,12 @@ _LOCK = threading.RLock()
 
 
 class PickledFunction:
+    """A function that is unpickled under a lock.
+
+    Unpickling imports libraries. On a new worker several threads do that at once, and threads that
+    enter one package by different modules can leave it half loaded for good.
+    """
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
 

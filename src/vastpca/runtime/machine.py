@@ -85,15 +85,15 @@ def _blas_libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def _in_control(change: Callable[[], Any]) -> Any:
+def _in_fresh_thread(change: Callable[[], Any]) -> Any:
     """threadpoolctl obeys only the first thread that set a limit, for as long as that one lives.
 
-    A worker's threads take turns, so each acts through a thread that ends at once.
+    Any of a worker's threads may set or lift the limit, so they do it in a short-lived thread.
     """
     if threading.current_thread() is threading.main_thread():
         return change()
-    with ThreadPoolExecutor(1) as brief:
-        return brief.submit(change).result()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(change).result()
 
 
 class _BlasLimit:
@@ -107,7 +107,7 @@ class _BlasLimit:
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._limit = _in_control(lambda: _blas_libraries().limit(limits=1))
+                self._limit = _in_fresh_thread(lambda: _blas_libraries().limit(limits=1))
             self._users += 1
         try:
             yield
@@ -115,7 +115,7 @@ class _BlasLimit:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    _in_control(self._limit.restore_original_limits)
+                    _in_fresh_thread(self._limit.restore_original_limits)
 
 
 one_blas_thread = _BlasLimit()

@@ -1,7 +1,4 @@
-"""Dask arrays. A read computes the chunks that it needs in its own thread, one at a time.
-
-Dask arrays whose chunks are sparse.
-"""
+"""Dask arrays, dense or sparse. A read computes the chunks that it needs in its own thread."""
 
 import itertools
 import math
@@ -28,6 +25,7 @@ from vastpca.sources.pieces import concatenated
 from vastpca.sources.sparse import BYTES_IN_USE, SparseArraySource
 
 COPIES = 3  # of a chunk while it is computed: a guess, since the graph is the user's
+SAMPLED_CHUNKS = 8
 
 
 class DaskSource(Source):
@@ -46,10 +44,10 @@ class DaskSource(Source):
             _wait(list(self.futures.values()))
         graph.update(dict.fromkeys(self.futures))
         self.graph, needs = cull(graph, list(flatten(array.__dask_keys__())))
-        self._settle_shared(needs, memory)
+        self._precompute_shared(needs, memory)
         self.chunk_bytes = math.prod(self.chunks) * array.dtype.itemsize
 
-    def _settle_shared(self, needs: dict[Any, Any], memory: int) -> None:
+    def _precompute_shared(self, needs: dict[Any, Any], memory: int) -> None:
         """Compute now what many chunks need and many went into, such as the mean in `x - mean`."""
         users = reverse_dict(needs)
         inputs: dict[Hashable, int] = {}
@@ -69,11 +67,11 @@ class DaskSource(Source):
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
         box = (rows, columns)
         out = buffers.array((rows.stop - rows.start, columns.stop - columns.start), self.dtype)
-        spans = [
+        ranges = [
             range(bisect_right(edges, side.start) - 1, bisect_left(edges, side.stop))
             for edges, side in zip(self.edges, box, strict=True)
         ]
-        for position in itertools.product(*spans):
+        for position in itertools.product(*ranges):
             chunk = tuple(slice(*e[i : i + 2]) for e, i in zip(self.edges, position, strict=True))
             part = tuple(
                 slice(max(a.start, b.start), min(a.stop, b.stop))
@@ -127,9 +125,6 @@ def _fetch(future: Any) -> Any:
     )
 
 
-SAMPLED_CHUNKS = 8
-
-
 class SparseDaskSource(DaskSource):
     """The density is that of a few chunks, because counting all would compute the whole array."""
 
@@ -173,11 +168,11 @@ class SparseDaskSource(DaskSource):
         return int(held * (self.dtype.itemsize + 8) + excess * BYTES_IN_USE)
 
 
-def _overlaps(edges: list[int], span: slice) -> list[tuple[int, slice]]:
-    """Each chunk that has a part of a span, and that part, counted from the chunk's start."""
+def _overlaps(edges: list[int], wanted: slice) -> list[tuple[int, slice]]:
+    """Each chunk that has a part of a range, and that part, counted from the chunk's start."""
     found = []
-    for at in range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop)):
-        start, stop = max(span.start, edges[at]), min(span.stop, edges[at + 1])
+    for at in range(bisect_right(edges, wanted.start) - 1, bisect_left(edges, wanted.stop)):
+        start, stop = max(wanted.start, edges[at]), min(wanted.stop, edges[at + 1])
         if start < stop:
             found.append((at, slice(start - edges[at], stop - edges[at])))
     return found

@@ -1,6 +1,7 @@
 """What every workflow starts with: a runtime, scratch space, the opened data, and an output."""
 
 import json
+import operator
 import os
 import shutil
 import tempfile
@@ -75,7 +76,7 @@ class Job:
 
     @cached_property
     def feature_ids(self) -> list[str] | None:
-        """Those of `--features`."""
+        """The ids that `--features` lists."""
         ids = self.options.features
         if isinstance(ids, str):
             from vastpca.collection.sheets import read_ids
@@ -105,7 +106,7 @@ class Job:
     @property
     def room(self) -> int:
         """The bytes that each worker may still take."""
-        return _room(self.runtime)
+        return _free_memory(self.runtime)
 
     @contextmanager
     def publishing(self, identity: dict[str, Any] | None = None) -> Iterator[OutputTransaction]:
@@ -149,7 +150,7 @@ def open_job(
         runtime.everywhere(_load_libraries)
         # Objects in the caller's memory are opened where they are.
         stored = _only_locations(data)
-        inputs = (runtime.everywhere if stored else _here)(resolve_inputs, data, options)
+        inputs = (runtime.everywhere if stored else operator.call)(resolve_inputs, data, options)
         if options.output:
             runtime.call(_check_output, options, _locations(inputs, options))
         scratch = Scratch(_scratch_parent(options, runtime))
@@ -157,8 +158,8 @@ def open_job(
             runtime.call(scratch.clear_abandoned)
         try:
             threads = runtime.resources().threads
-            call = runtime.call if stored else _here
-            dataset = call(opener, inputs, options, scratch, _room(runtime) // 2, threads)
+            call = runtime.call if stored else operator.call
+            dataset = call(opener, inputs, options, scratch, _free_memory(runtime) // 2, threads)
             fingerprints = runtime.everywhere(dataset.source.fingerprints)
             yield Job(options, runtime, scratch, inputs, dataset, fingerprints)
         finally:
@@ -184,17 +185,13 @@ def _load_libraries() -> None:
     """Unpickling this imports them: on all workers at once, and before their memory is measured."""
 
 
-def _here(function: Any, *args: Any) -> Any:
-    return function(*args)
-
-
 def _only_locations(data: Any) -> bool:
     items = data if isinstance(data, list | tuple) else [data]
     paths = (item.get("path") if type(item) is dict else item for item in items)
     return all(isinstance(path, str | None) for path in paths)
 
 
-def _room(runtime: Runtime) -> int:
+def _free_memory(runtime: Runtime) -> int:
     resources = runtime.resources()
     return max(resources.memory - resources.held, 0)
 

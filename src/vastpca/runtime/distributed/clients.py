@@ -1,7 +1,4 @@
-"""Connections to schedulers, and the clusters that we start and stop ourselves.
-
-The `[cluster]` table: workers from a job queue, through dask-jobqueue.
-"""
+"""Connects to a scheduler, or starts a cluster: local processes, or jobs in a queue."""
 
 import json
 import logging

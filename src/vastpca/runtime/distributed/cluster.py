@@ -10,7 +10,7 @@ from weakref import WeakSet
 from distributed import Client
 
 from vastpca.runtime import machine
-from vastpca.runtime.base import Graph, Resources, Runtime, Ticks
+from vastpca.runtime.base import Callbacks, Graph, Resources, Runtime
 from vastpca.runtime.distributed import remote
 from vastpca.runtime.distributed.dispatch import Dispatch, PlacedCache, Submissions, submit
 from vastpca.runtime.distributed.pool import WorkerPool
@@ -41,11 +41,11 @@ class ClusterRuntime(Runtime):
         self._memory, self._threads = memory, threads
         self._caches: WeakSet[PlacedCache] = WeakSet()
         self._pool = WorkerPool(client, progress, timeout)
-        self._pool.assemble(expected)
+        self._pool.wait_for_workers(expected)
 
     def resources(self) -> Resources:
-        room = machine.allowance(None) - machine.resident()
-        return replace(self._pool.resources(self._memory, self._threads), driver_free=room)
+        free = machine.allowance(None) - machine.resident()
+        return replace(self._pool.resources(self._memory, self._threads), driver_free=free)
 
     def call(self, function: Callable[..., T], *args: Any) -> T:
         key, worker = _new_key("call"), next(iter(self._pool.present()))
@@ -54,7 +54,7 @@ class ClusterRuntime(Runtime):
             return tasks.result(key)
 
     def everywhere(self, function: Callable[..., T], *args: Any) -> T:
-        """Workers that join later must get through the same call before they are given a span."""
+        """Workers that join later must pass the same call before they get a task."""
         return self._pool.everywhere(partial(function, *args))
 
     def tidy(self, function: Callable[[], None]) -> None:
@@ -62,24 +62,24 @@ class ClusterRuntime(Runtime):
         self._pool.tidy(function)
 
     def caches(self, sizes: Sequence[int]) -> list[Any]:
-        """Neighbours share a worker, so that their spans' results are merged where they arise."""
+        """Neighbouring partitions share a worker, so that most merges move no data."""
         workers, caches = list(self._pool.ready()), []
         for index, size in enumerate(sizes):
             home = workers[index * len(workers) // len(sizes)]
-            tag = remote.CacheTag(_new_key("shelf"), size, home)
+            tag = remote.CacheTag(_new_key("cache"), size, home)
             future = submit(self.client, tag.key, partial(remote.new_cache, tag), [], home)
             caches.append(PlacedCache(tag, future))
         self._caches.update(caches)
         return caches
 
     def close(self) -> None:
-        """Free the shelves, which a notebook's last traceback would otherwise keep for ever."""
+        """Free the caches, which a notebook's last traceback would otherwise keep for ever."""
         for cache in list(self._caches):
             cache.future.release()
 
-    def compute(self, graph: Graph, result: Any, ticks: Ticks, threads: int) -> Any:
+    def compute(self, graph: Graph, result: Any, on_done: Callbacks, threads: int) -> Any:
         with Submissions(self._pool, self._pool.ready) as tasks:
-            return Dispatch(tasks, graph, ticks, threads).run(result)
+            return Dispatch(tasks, graph, on_done, threads).run(result)
 
 
 def _new_key(name: str) -> str:

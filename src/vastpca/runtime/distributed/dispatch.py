@@ -1,11 +1,9 @@
-"""Hands the graph of a pass to a cluster, a few spans at a time.
+"""Hands the graph of a pass to a cluster, a few partitions at a time.
 
-Given the whole graph, Dask would place spans without regard to their shelves, on workers that
+Given the whole graph, Dask would place partitions without regard to their caches, on workers that
 have not been probed, and more of them at once than the plan has memory for. Here each worker gets
-a run of neighbouring spans, so that most merges move no data and few results wait for a partner.
+neighbouring partitions, so that most merges move no data and few results wait for a partner.
 Recovery stays with Dask: it recomputes whatever a dead worker held.
-
-Tasks on a cluster: sending them, waiting for them with deadlines, and always releasing them.
 """
 
 import asyncio
@@ -25,13 +23,13 @@ from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, KilledWorker
 
 from vastpca.errors import ClusterError
-from vastpca.runtime.base import Graph, PickledFunction, Ticks
+from vastpca.runtime.base import Callbacks, Graph, PickledFunction
 from vastpca.runtime.distributed import remote
 from vastpca.runtime.distributed.pool import WorkerPool, lost
 
 
 class PlacedCache(TaskRef):
-    """A shelf in a graph. It keeps the shelf alive on its worker."""
+    """A cache in a graph. It keeps the cache alive on its worker."""
 
     def __init__(self, tag: remote.CacheTag, future: Future) -> None:
         super().__init__(tag.key)
@@ -39,8 +37,10 @@ class PlacedCache(TaskRef):
 
 
 class Dispatch:
-    def __init__(self, tasks: "Submissions", graph: Graph, ticks: Ticks, threads: int) -> None:
-        self._tasks, self._graph, self._ticks, self._threads = tasks, graph, ticks, threads
+    def __init__(
+        self, tasks: "Submissions", graph: Graph, on_done: Callbacks, threads: int
+    ) -> None:
+        self._tasks, self._graph, self._on_done, self._threads = tasks, graph, on_done, threads
         self._needs = {
             key: [need for need in node.dependencies if need in graph]
             for key, node in graph.items()
@@ -50,12 +50,12 @@ class Dispatch:
             for need in needs:
                 self._users[need].add(key)
         self._caches = {
-            key: value for key in ticks for value in graph[key].args if type(value) is PlacedCache
+            key: value for key in on_done for value in graph[key].args if type(value) is PlacedCache
         }
         self._waiting: dict[str, deque] = defaultdict(deque)
         for key, cache in self._caches.items():
             self._waiting[cache.tag.home].append(key)
-        workers, others = list(tasks.workers), [key for key in ticks if key not in self._caches]
+        workers, others = list(tasks.workers), [key for key in on_done if key not in self._caches]
         for index, key in enumerate(others):
             self._waiting[workers[index * len(workers) // len(others)]].append(key)
         self._sent: set[Any] = set()
@@ -75,7 +75,7 @@ class Dispatch:
         busy = Counter(self._running.values())
         for worker, own_threads in self._tasks.workers.items():
             slots = min(self._threads, own_threads)
-            # One more span, queued behind the worker's threads, hides the round trip to here.
+            # One more task, queued behind the worker's threads, hides the round trip to here.
             spare = int(slots == own_threads)
             while busy[worker] < slots + spare:
                 key = self._next_partition(worker, idle=busy[worker] < slots)
@@ -86,7 +86,7 @@ class Dispatch:
                 self._send(key, worker)
 
     def _next_partition(self, worker: str, idle: bool) -> Any:
-        """The worker's own next span or, for an idle one, the last of the most burdened."""
+        """The worker's own next partition or, if it is idle, one from the busiest worker."""
         if own := self._waiting[worker]:
             # The last one is left for whoever is free first.
             return own.popleft() if idle or len(own) > 1 or own[0] in self._caches else None
@@ -98,7 +98,7 @@ class Dispatch:
         return max(offers, key=len).pop() if offers else None
 
     def _may_take(self, owner: str, partitions: deque) -> bool:
-        """Away from its shelf a span is read again, which pays only if it would wait long."""
+        """Away from its cache a partition is read again, which pays only after a long wait."""
         has_cache = partitions[-1] in self._caches and owner in self._tasks.workers
         return not has_cache or len(partitions) > self._threads
 
@@ -109,7 +109,7 @@ class Dispatch:
         if cache and cache.tag.home == worker:
             inputs.append(cache.future)
         node, keys = self._graph[key], [future.key for future in inputs]
-        if key in self._ticks:
+        if key in self._on_done:
             tag = cache.tag if cache else None
             function = partial(remote.run_partition, node, keys, tag, self._threads)
             self._tasks.add(key, function, inputs, worker)
@@ -117,14 +117,14 @@ class Dispatch:
             # Merges go first, because they free memory.
             self._tasks.add(key, partial(remote.run_node, node, keys), inputs, worker, 1)
         self._sent.add(key)
-        for user in self._users[key].difference(self._ticks):
+        for user in self._users[key].difference(self._on_done):
             if self._sent.issuperset(self._needs[user]):
                 self._send(user, None)
 
     def _finish(self, key: Any) -> None:
         self._finished.add(key)
         if self._running.pop(key, None):
-            self._ticks[key]()
+            self._on_done[key]()
         for need in self._needs[key]:
             self._users[need].discard(key)
             if not self._users[need]:
@@ -144,12 +144,12 @@ def submit(
 ) -> Future:
     """Call a function on the inputs' values, on that worker for as long as it lives."""
     # Unpickled inside the task, where a missing module is an error and not the worker's death.
-    sealed = Task(None, pickle.loads, pickle.dumps(PickledFunction(function)))
+    payload = Task(None, pickle.loads, pickle.dumps(PickledFunction(function)))
     place: dict[str, Any] = {"workers": [worker], "allow_other_workers": True} if worker else {}
     with warnings.catch_warnings():
         # An operand is large, but it is sent once a pass, and only so can Dask restore it.
         warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(operator.call, sealed, *inputs, key=key, priority=priority, **place)
+        return client.submit(operator.call, payload, *inputs, key=key, priority=priority, **place)
 
 
 class Submissions:

@@ -1,4 +1,4 @@
-"""A cluster's workers: who is there, whether they can do our work, and how much of it."""
+"""Finds a cluster's workers, checks their version and their files, and measures their memory."""
 
 import math
 import pickle
@@ -25,7 +25,7 @@ _VERSION_PROBE = (pkgutil.resolve_name, "vastpca:__version__")
 _WAITING_INTERVAL = 0.05
 _TIDY_TIMEOUT = 3
 # Seconds to wait for one more worker: of jobs in a queue, and of any cluster that is starting.
-_QUEUE_PATIENCE, _START_PATIENCE = 30, 2
+_QUEUE_WAIT, _START_WAIT = 30, 2
 _SLACK = 0.9  # Equal workers report slightly different capacities.
 T = TypeVar("T")
 
@@ -48,15 +48,15 @@ class WorkerPool:
                 version = error
         _check_version(f"The scheduler {self.address}", version)
 
-    def assemble(self, expected: int | None) -> None:
+    def wait_for_workers(self, expected: int | None) -> None:
         """Wait while workers keep arriving, because the plan is made for those who are there."""
         if expected is None and self._refresh():
             return
-        patience = min(_QUEUE_PATIENCE if expected else _START_PATIENCE, self.timeout)
+        longest_wait = min(_QUEUE_WAIT if expected else _START_WAIT, self.timeout)
         most, deadline = 0, math.inf
         while (count := len(self.present())) < (expected or math.inf):
             if count > most:
-                most, deadline = count, time.monotonic() + patience
+                most, deadline = count, time.monotonic() + longest_wait
             elif time.monotonic() > deadline:
                 if expected:
                     self.progress.say(f"starting with {count} of {expected} workers")
@@ -85,7 +85,7 @@ class WorkerPool:
             self._run(workers, remote.outcome, payload, callback_timeout=_TIDY_TIMEOUT)
 
     def resources(self, memory: int | None, threads: int | None) -> Resources:
-        """What the least of the workers has, within these caps."""
+        """What the smallest worker has, within these caps."""
         found = self._eventually(lambda: self._capacities(list(self._admit()))).values()
         neighbours = Counter(worker.host for worker in found)
         limits = [
@@ -114,8 +114,8 @@ class WorkerPool:
 
     def _admit(self) -> dict[str, int]:
         newcomers = sorted(self._refresh().keys() - self._admitted.keys())
-        for payload, witness, seen in self._checks:
-            _check_agreement(self._outcomes(payload, newcomers), witness, seen)
+        for payload, reference, seen in self._checks:
+            _check_agreement(self._outcomes(payload, newcomers), reference, seen)
         for worker, capacity in self._capacities(newcomers).items():
             self._admitted[worker] = (capacity.memory or math.inf) >= _SLACK * self._planned
             if not self._admitted[worker]:
@@ -193,15 +193,15 @@ def lost(address: str) -> ClusterError:
     )
 
 
-def _check_agreement(values: dict[str, Any], witness: str, seen: Any) -> None:
+def _check_agreement(values: dict[str, Any], reference: str, seen: Any) -> None:
     for worker, value in values.items():
         if value != seen:
             differing = ["the inputs"]
             if isinstance(seen, dict):
                 differing = [name for name in seen | value if value.get(name) != seen.get(name)]
             raise InputError(
-                f"The worker {worker} sees another version of {listing(differing)} than {witness} "
-                "saw. Keep the input unchanged, on storage that all workers share."
+                f"The worker {worker} sees another version of {listing(differing)} than "
+                f"{reference} saw. Keep the input unchanged, on storage that all workers share."
             )
 
 

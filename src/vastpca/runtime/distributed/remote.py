@@ -1,7 +1,4 @@
-"""The functions that a cluster's workers run for us.
-
-The one function that a cluster's scheduler runs for us.
-"""
+"""The functions that run on a cluster's workers and scheduler."""
 
 import asyncio
 import socket
@@ -63,7 +60,7 @@ class CacheTag(NamedTuple):
 
 
 def new_cache(tag: CacheTag) -> BlockCache | None:
-    """If its worker dies, Dask makes the shelf again on another, which has no room for it."""
+    """If its worker dies, Dask makes the cache again on another, which has no room for it."""
     return BlockCache(tag.size) if get_worker().address == tag.home else None
 
 
@@ -76,10 +73,10 @@ def run_node(node: Any, keys: list[Any], *values: Any) -> Any:
 def run_partition(
     node: Any, keys: list[Any], cache: CacheTag | None, threads: int, *values: Any
 ) -> Any:
-    """The same for a span, which Dask may move, or repeat along with many others after a loss."""
+    """The same for a partition, which Dask may move to another worker, or repeat."""
     here, inputs = get_worker().address, dict(zip(keys, values, strict=True))
     if cache and (here != cache.home or inputs.get(cache.key) is None):
-        # Tiles bound for a shelf round differently, so the span must still believe it has one.
+        # Cached tiles round differently, so the task needs a cache even if it keeps nothing.
         inputs[cache.key] = BlockCache(cache.size)
         inputs[cache.key].tiles = _KeepsNothing()
     with _slots(here, node.key[0], threads):
