@@ -175,7 +175,7 @@ def test_virtual_datasets_need_all_their_sources(tmp_path):
         source_of(tmp_path / "x.h5")
 
 
-def test_a_virtual_dataset_with_a_gap(tmp_path):
+def test_a_virtual_dataset_with_unmapped_values(tmp_path):
     layout = h5py.VirtualLayout((50, 30), "f4")
     layout[:40] = h5py.VirtualSource(written(tmp_path / "a.h5"), "X", X.shape)
     with h5py.File(tmp_path / "x.h5", "w") as file:

@@ -1,9 +1,10 @@
-"""Arrays that the caller holds: NumPy, Dask, Zarr, h5py and xarray."""
+"""Arrays that the caller holds: NumPy, SciPy, Dask, Zarr, h5py, xarray and AnnData."""
 
 import math
 import mmap
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from vastpca.errors import InputError
+from vastpca.formats.containers.anndata import EVIDENCE, choose_matrix, matrix_source, table_axis
 from vastpca.formats.containers.nodes import text
 from vastpca.formats.stored import Axis, Request, Stored, check_matrix, orientation, role
 from vastpca.sources import locations
@@ -18,7 +20,7 @@ from vastpca.sources.arrays import ArraySource
 from vastpca.sources.base import Source
 from vastpca.sources.raw import RawSource
 from vastpca.sources.views.packed import unpacked
-from vastpca.sources.views.selected import transpose
+from vastpca.sources.views.selected import select, transpose
 
 COPY_BYTES = 1 << 25
 
@@ -29,6 +31,8 @@ def is_instance(item: Any, module: str, name: str) -> bool:
 
 
 def open_object(item: Any, request: Request) -> Stored:
+    if is_instance(item, "anndata", "AnnData"):
+        return _open_anndata(item, request)
     if is_instance(item, "xarray", "DataArray"):
         return _open_xarray(item, request)
     if is_instance(item, "zarr", "Array"):
@@ -142,13 +146,14 @@ def _open_zarr(array: Any, request: Request) -> Stored:
     # A store in memory cannot be half-copied, so what it lacks are chunks of fill values.
     absent = "fill" if isinstance(store, MemoryStore) else request.absent_chunks
     source = ZarrSource(array, location, absent, keep_store)
-    return _stored("Zarr array", unpacked(source, node.attrs, node.implied_mark), node.dimensions)
+    return _stored(
+        "Zarr array", unpacked(source, node.attrs, node.missing_fill_value), node.dimensions
+    )
 
 
 def _open_h5py(dataset: Any, request: Request) -> Stored:
     from vastpca.formats.containers.hdf5_nodes import Hdf5Node
-    from vastpca.sources.hdf5 import hdf5_source
-    from vastpca.sources.hdf5_files import check_readable
+    from vastpca.sources.hdf5 import check_readable, hdf5_source
 
     if not dataset:
         raise InputError("The h5py dataset's file is closed. Keep it open, or pass its path.")
@@ -161,12 +166,14 @@ def _open_h5py(dataset: Any, request: Request) -> Stored:
     else:
         check_readable(dataset, "The h5py dataset", request.absent_chunks)
         source = _copied(dataset, request.scratch())
-    return _stored("h5py dataset", unpacked(source, node.attrs, node.implied_mark), node.dimensions)
+    return _stored(
+        "h5py dataset", unpacked(source, node.attrs, node.missing_fill_value), node.dimensions
+    )
 
 
 def _can_reopen(file: Any, path: str) -> bool:
     """Whether other processes would find the open file at this path, and may read it."""
-    # From version 3, the superblock itself says that a writer is at work.
+    # From superblock version 3, HDF5 refuses to open a file that is open for writing.
     is_barred = file.mode != "r" and file.id.get_create_plist().get_version()[0] >= 3
     if is_barred or file.driver != "sec2" or not Path(path).is_file():
         return False
@@ -181,3 +188,49 @@ def _copied(dataset: Any, path: str) -> Source:
         for row in range(0, height, step):
             dataset[row : row + step].tofile(file)
     return RawSource(path, (height, width), dataset.dtype.str, temporary=True)
+
+
+def _open_anndata(adata: Any, request: Request) -> Stored:
+    """In memory, backed by a file, lazy, or a view of one of those."""
+    # A view's own matrix is a copy, made when asked for. Its parent's is read in place.
+    whole = adata._adata_ref if adata.is_view else adata
+    layers = {f"layers/{name}": name for name in whole.layers if name is not None}
+    has_x = "X" in whole.file if whole.isbacked and whole.file.is_open else whole.X is not None
+    present = ["X"] * has_x + list(layers) + ["raw"] * (whole.raw is not None)
+    dataset = choose_matrix(present, request.dataset, "The AnnData")
+    holder = whole.raw if dataset == "raw" else whole
+    source = _anndata_source(
+        whole.layers[layers[dataset]] if dataset in layers else holder.X, request
+    )
+    if adata.is_view:
+        rows = np.arange(whole.n_obs)[adata._oidx]
+        columns = None if dataset == "raw" else np.arange(whole.n_vars)[adata._vidx]
+        source = select(source, rows, columns)
+
+    var = holder.var if dataset == "raw" else adata.var
+    cells = table_axis(_frame(adata.obs), request.sample_labels, "sample_labels", "obs")
+    genes = table_axis(_frame(var), request.feature_labels, "feature_labels", "var")
+    format = "backed" if whole.isbacked else "in memory"
+    return Stored("AnnData", format, source, cells, genes, "rows", EVIDENCE, dataset)
+
+
+def _frame(table: Any) -> pd.DataFrame:
+    return pd.DataFrame(table) if isinstance(table, pd.DataFrame) else table.to_memory()
+
+
+def _anndata_source(matrix: Any, request: Request) -> Source:
+    from anndata import abc
+    from anndata.experimental import read_elem_lazy
+
+    if not isinstance(matrix, abc.CSRDataset | abc.CSCDataset):
+        return open_object(matrix, replace(request, dataset=None)).source
+    group: Any = matrix.group
+    if not is_instance(group, "h5py", "Group"):
+        return open_object(read_elem_lazy(group), request).source
+    from vastpca.formats.containers.hdf5_nodes import Hdf5Node
+
+    if not group:
+        raise InputError("The AnnData's file is closed. Keep it open, or pass its path.")
+    group.file.flush()
+    node = Hdf5Node(group, locations.absolute(group.file.filename), group.name.lstrip("/"))
+    return matrix_source(node, request)

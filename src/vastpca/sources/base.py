@@ -1,4 +1,4 @@
-"""The interface of every reader."""
+"""`Source`, the interface of every reader, and `View`, a source that reads another."""
 
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -54,3 +54,12 @@ class Source(ABC):
         if self.density is None:
             return self.dtype.itemsize
         return self.density * (self.dtype.itemsize + 4)
+
+
+class View(Source):
+    """A source whose values are computed from those of one other."""
+
+    parent: Source
+
+    def fingerprints(self) -> dict[str, Any]:
+        return self.parent.fingerprints()

@@ -14,9 +14,9 @@ from vastpca.sources.arrays import converted, native
 from vastpca.sources.base import Source
 from vastpca.sources.locations import reason
 
-Box: TypeAlias = tuple[slice, ...]
+Box: TypeAlias = tuple[slice, ...]  # a region of an array: one slice for each axis
 
-# A library allocates for every chunk of a request at once, so it is asked for this much at most.
+# h5py and zarr allocate for all chunks of a request at once, so requests are kept this small.
 PIECE_BYTES = 1 << 24
 PIECE_CHUNKS = 256
 
@@ -68,25 +68,25 @@ class ChunkedSource(Source):
 
     def _piece(self, most_bytes: int = PIECE_BYTES, most_chunks: int = PIECE_CHUNKS) -> list[int]:
         """A shape of whole chunks within both limits, or of one chunk."""
-        room = max(1, min(most_bytes // self.chunk_bytes, most_chunks))
+        left = max(1, min(most_bytes // self.chunk_bytes, most_chunks))
         piece: list[int] = []
         for size, step in zip(self.extent[::-1], self.grid[::-1], strict=True):
-            count = max(1, min(room, -(-size // step)))
+            count = max(1, min(left, -(-size // step)))
             piece.insert(0, count * step)
-            room //= count
+            left //= count
         return piece
 
     def _fill_through(
         self, library: Callable[[Box], Any], parts: Iterable[Box], box: Box, out: np.ndarray
     ) -> None:
         """Have the library read these parts of the box, and name the chunk at which it fails."""
-        for piece in (piece for part in parts for piece in cut(part, self._piece())):
+        for piece in (piece for part in parts for piece in split_box(part, self._piece())):
             try:
                 out[within(piece, box)] = library(piece)
             except (VastPCAError, MemoryError):
                 raise
             except Exception:  # Every codec has errors of its own.
-                for chunk in cut(piece, self.grid):
+                for chunk in split_box(piece, self.grid):
                     out[within(chunk, box)] = self._read_chunk(library, chunk)
 
     def _read_chunk(self, library: Callable[[Box], Any], chunk: Box) -> np.ndarray:
@@ -104,7 +104,7 @@ class ChunkedSource(Source):
         return f"at {[s.start - s.start % step for s, step in zip(part, self.grid, strict=True)]}"
 
 
-def cut(box: Box, steps: Sequence[int]) -> Iterator[Box]:
+def split_box(box: Box, steps: Sequence[int]) -> Iterator[Box]:
     """The parts into which a regular grid cuts a box."""
     sides = [
         [
@@ -127,7 +127,7 @@ def within(part: Box, box: Box) -> Box:
 def absent_error(name: str, what: str) -> InputError:
     return InputError(
         f"{name} lacks {what}. A half-copied or half-written array looks like this: copy or write "
-        "it again. If the gaps stand for its fill value, pass --absent-chunks fill."
+        "it again. If the absent parts stand for its fill value, pass --absent-chunks fill."
     )
 
 

@@ -60,7 +60,7 @@ def decode(
     if shuffled and compiled and out.itemsize <= 8:
         from vastpca.kernels.jit.shuffle import join_bytes
 
-        # The stored bytes have served, so their memory takes the values.
+        # The compressed bytes are no longer needed, so their buffer is reused for the values.
         values = stored[: chunks.size].view(f"u{out.itemsize}").reshape(count, -1)
         join_bytes(chunks.reshape(count, out.itemsize, -1), values)
         chunks, shuffled = values.ravel().view(np.uint8), False
@@ -75,12 +75,12 @@ def decode(
     return True
 
 
-def _fetch(dataset: Any, corners: Any, room: memoryview) -> np.ndarray | None:
+def _fetch(dataset: Any, corners: Any, memory: memoryview) -> np.ndarray | None:
     """Put the stored chunks end to end, and say where each ends."""
     ends = [0]
     for corner in corners:
         try:
-            skipped_filters, chunk = dataset.read_direct_chunk(corner, out=room[ends[-1] :])
+            skipped_filters, chunk = dataset.read_direct_chunk(corner, out=memory[ends[-1] :])
         except (OSError, RuntimeError, ValueError):
             return None
         if skipped_filters:

@@ -12,13 +12,13 @@ T = TypeVar("T")
 
 
 def along(axis: int, lengthwise: T, across: T) -> tuple[T, T]:
-    """A (row, column) pair from one along and across an axis, or the other way round."""
+    """The pair in (row, column) order, where `lengthwise` belongs to `axis`. Its own inverse."""
     return (across, lengthwise) if axis else (lengthwise, across)
 
 
-def cut(span: slice, step: int) -> list[slice]:
-    """A span in parts of `step`, the last one shorter."""
-    return [slice(at, min(at + step, span.stop)) for at in range(span.start, span.stop, step)]
+def cut(whole: slice, step: int) -> list[slice]:
+    """A slice in parts of `step`, the last one shorter."""
+    return [slice(at, min(at + step, whole.stop)) for at in range(whole.start, whole.stop, step)]
 
 
 def piece_shape(source: Source, height: int, width: int, size: int) -> tuple[int, int]:
@@ -49,5 +49,5 @@ def concatenated(pieces: Sequence[Any], axis: int) -> Any:
 
     if len(pieces) == 1:
         return pieces[0]
-    layout = pieces[0].format
-    return (hstack if axis else vstack)([piece.asformat(layout) for piece in pieces], layout)
+    format = pieces[0].format
+    return (hstack if axis else vstack)([piece.asformat(format) for piece in pieces], format)

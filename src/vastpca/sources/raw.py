@@ -13,7 +13,7 @@ from vastpca.sources.base import Source
 
 SHORTEST_RUN = 1 << 12  # bytes; a page is the least that a disk reads
 WIDEST_GAP = 1 << 14  # unwanted bytes between rows that are cheaper to read than to skip
-SPAN = 1 << 21  # bytes read at once, gaps included
+READ_BYTES = 1 << 21  # read at once, unwanted columns included
 
 
 class RawSource(Source):
@@ -45,15 +45,17 @@ class RawSource(Source):
         with locations.open_binary(self.path) as file:
             if width == self.shape[1]:
                 self._fill(values, file, start)
-            elif stride - width * self.stored.itemsize > WIDEST_GAP or stride > SPAN:
+            elif stride - width * self.stored.itemsize > WIDEST_GAP or stride > READ_BYTES:
                 for row in range(height):
                     self._fill(values[row], file, start + row * stride)
             else:
-                for row in range(0, height, SPAN // stride):
-                    part = values[row : row + SPAN // stride]
-                    span = buffers["span"].array((len(part), self.shape[1]), self.stored)
-                    self._fill(span, file, self.offset + (rows.start + row) * stride)
-                    part[:] = span[:, columns]
+                for row in range(0, height, READ_BYTES // stride):
+                    part = values[row : row + READ_BYTES // stride]
+                    whole_rows = buffers["whole_rows"].array(
+                        (len(part), self.shape[1]), self.stored
+                    )
+                    self._fill(whole_rows, file, self.offset + (rows.start + row) * stride)
+                    part[:] = whole_rows[:, columns]
         return converted(values, self.dtype, buffers["converted"])
 
     def _fill(self, values: np.ndarray, file: Any, position: int) -> None:
@@ -66,7 +68,7 @@ class RawSource(Source):
 
     def overhead(self, height: int, width: int) -> int:
         unconverted = height * width * self.stored.itemsize * (self.stored != self.dtype)
-        return unconverted + SPAN * (width < self.shape[1])
+        return unconverted + READ_BYTES * (width < self.shape[1])
 
     def fingerprints(self) -> dict[str, Any]:
         found = locations.fingerprint(self.path)

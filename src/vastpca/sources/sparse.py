@@ -28,11 +28,11 @@ class Vectors(NamedTuple):
 class SparseSource(Source):
     """A "csr" or "csc" matrix. Its lines are the rows of the one and the columns of the other.
 
-    Nothing in the vectors is trusted: compiled code indexes memory with what a read returns.
+    Every read checks indices and pointers, because the compiled kernels do not check bounds.
     """
 
-    def __init__(self, name: str, vectors: Vectors, shape: tuple[int, int], layout: str) -> None:
-        self.name, self.vectors, self.layout = name, vectors, layout
+    def __init__(self, name: str, vectors: Vectors, shape: tuple[int, int], format: str) -> None:
+        self.name, self.vectors, self.format = name, vectors, format
         self.shape = (int(shape[0]), int(shape[1]))
         self.dtype, self.in_memory = vectors.data.dtype, vectors.data.in_memory
         lines, self.length = self._by_line(*self.shape)
@@ -44,7 +44,7 @@ class SparseSource(Source):
         pointers = self._pointers(slice(0, lines), Buffers())
         stored = int(pointers[-1] - pointers[0])
         self.density = stored / max(lines * self.length, 1)
-        # The most values in any 1, 2, 4, ... adjacent lines: all that is kept of the indptr.
+        # The most values in any 1, 2, 4, ... adjacent lines, which bounds the memory of a read.
         runs = (1 << power for power in range(lines.bit_length()))
         self.fullest = [int((pointers[run:] - pointers[:-run]).max()) for run in runs]
         chunk = max(vectors.data.chunks[0], vectors.indices.chunks[0])
@@ -52,7 +52,7 @@ class SparseSource(Source):
         self.chunks = self._by_line(lines_a_chunk, self.length)
 
     def _by_line(self, of_rows: Any, of_columns: Any) -> tuple[Any, Any]:
-        return (of_rows, of_columns) if self.layout == "csr" else (of_columns, of_rows)
+        return (of_rows, of_columns) if self.format == "csr" else (of_columns, of_rows)
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:
         lines, part = self._by_line(rows, columns)
@@ -60,13 +60,13 @@ class SparseSource(Source):
         if part.stop - part.start == self.length:
             values = self._lines(pointers, buffers)
         else:
-            marks = np.arange(pointers[0], pointers[-1], self._piece())[1:]
-            bounds = [0, *np.unique(np.searchsorted(pointers, marks)), len(pointers) - 1]
+            cuts = np.arange(pointers[0], pointers[-1], self._piece())[1:]
+            bounds = [0, *np.unique(np.searchsorted(pointers, cuts)), len(pointers) - 1]
             pieces = [
                 self._lines(pointers[a : b + 1], buffers)[:, part] for a, b in pairwise(bounds)
             ]
             values = concatenated(pieces, 0)
-        return values if self.layout == "csr" else values.T
+        return values if self.format == "csr" else values.T
 
     def _piece(self) -> int:
         return max(PIECE_VALUES, 4 * self.vectors.data.chunks[0])
@@ -106,10 +106,10 @@ class SparseSource(Source):
             at_once = min(most, self._piece() + sum(self.fullest[:1]))
             most = min(most, count * part)
             spare = most + 2 * at_once  # The pieces lie beside their concatenation.
-        beyond_average = max(0.0, most - height * width * (self.density or 0))
+        above_average = max(0.0, most - height * width * (self.density or 0))
         reading = sum(vector.overhead(at_once, 1) for vector in self.vectors[:2])
         wide_indices = at_once * 8 * (self.vectors.indices.dtype != np.int32)
-        held = beyond_average * BYTES_IN_USE + spare * (self.dtype.itemsize + 4)
+        held = above_average * BYTES_IN_USE + spare * (self.dtype.itemsize + 4)
         return int(held + reading + wide_indices + 24 * count)
 
     def fingerprints(self) -> dict[str, Any]:

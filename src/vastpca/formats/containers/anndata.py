@@ -6,8 +6,7 @@ from collections.abc import Collection
 import pandas as pd
 
 from vastpca.errors import InputError, listing
-from vastpca.formats.containers.nodes import Node, text
-from vastpca.formats.containers.single_cell import check_length, id_column, sparse_source
+from vastpca.formats.containers.nodes import Node, check_length, id_column, sparse_source, text
 from vastpca.formats.stored import Axis, Request, Stored, check_matrix
 from vastpca.sources import locations
 from vastpca.sources.base import Source
@@ -40,14 +39,14 @@ def open_anndata(root: Node, request: Request) -> Stored:
     return Stored(name, "AnnData", source, cells, genes, "rows", EVIDENCE, dataset)
 
 
-def choose_matrix(present: Collection[str], dataset: str | None, place: str) -> str:
+def choose_matrix(present: Collection[str], dataset: str | None, name: str) -> str:
     """Which of `X`, `layers/NAME` and `raw` the user means."""
     wanted = (dataset or "X").strip("/")
-    for name in ("raw" if wanted in ("raw/X", "raw.X") else wanted, f"layers/{wanted}"):
-        if name in present:
-            return name
+    for matrix in ("raw" if wanted in ("raw/X", "raw.X") else wanted, f"layers/{wanted}"):
+        if matrix in present:
+            return matrix
     remedy = f"Set --dataset to one of: {listing(present, 20)}." if present else "It has no other."
-    raise InputError(f"{place} has no matrix {wanted!r}. {remedy}")
+    raise InputError(f"{name} has no matrix {wanted!r}. {remedy}")
 
 
 def _is_matrix(node: Node | None) -> bool:
@@ -60,18 +59,18 @@ def matrix_source(node: Node, request: Request) -> Source:
         check_matrix(str(node), node.shape, node.dtype)
         return node.source(request.absent_chunks)
     encoding = node.attrs.get("encoding-type") or node.attrs.get("h5sparse_format")
-    layout = str(encoding).removesuffix("_matrix")
-    if layout not in ("csr", "csc"):
+    format = str(encoding).removesuffix("_matrix")
+    if format not in ("csr", "csc"):
         raise InputError(f"{node} is encoded as {encoding!r}. Store it as CSR, CSC or dense.")
     shape = node.attrs.get("shape") or node.attrs.get("h5sparse_shape")
-    return sparse_source(node, shape, layout, request.absent_chunks)
+    return sparse_source(node, shape, format, request.absent_chunks)
 
 
-def table_axis(table: pd.DataFrame, labels: str | None, option: str, place: str) -> Axis:
+def table_axis(table: pd.DataFrame, labels: str | None, option: str, name: str) -> Axis:
     """An obs or var table, with its index as the ids unless `labels` names a column."""
     ids = table.index
     if labels is not None and labels.rpartition("/")[2] not in ("_index", ids.name):
-        ids = table[id_column(table.columns, labels, option, place)]
+        ids = table[id_column(table.columns, labels, option, name)]
     return Axis(text(ids.to_numpy()), table.reset_index(drop=True) if table.shape[1] else None)
 
 

@@ -10,8 +10,7 @@ import pandas as pd
 from vastpca.errors import InputError
 from vastpca.formats.containers.nodes import Node
 from vastpca.sources.base import Source
-from vastpca.sources.hdf5 import hdf5_source
-from vastpca.sources.hdf5_files import check_readable, filters
+from vastpca.sources.hdf5 import check_readable, filters, hdf5_source
 
 # How NetCDF marks the placeholder that it writes for a dimension without coordinates.
 PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable"
@@ -63,6 +62,6 @@ class Hdf5Node(Node):
         return None if PLACEHOLDER in str(scale.attrs.get("NAME")) else scale.name
 
     @property
-    def implied_mark(self) -> Any:
+    def missing_fill_value(self) -> Any:
         is_netcdf = "_NCProperties" in self.raw.file.attrs or "_Netcdf4Dimid" in self.attrs
         return self.raw.fillvalue if is_netcdf and self.dtype.itemsize > 1 else None

@@ -1,7 +1,7 @@
-"""One view of HDF5 files and Zarr stores, so that each layout is understood once for both."""
+"""One interface to the groups and arrays of HDF5 and Zarr, so that each reader serves both."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from vastpca.errors import InputError
+from vastpca.errors import InputError, listing
+from vastpca.options import flag
 from vastpca.sources import locations
 from vastpca.sources.arrays import REAL_KINDS
 from vastpca.sources.base import Source
@@ -58,7 +59,7 @@ class Node(ABC):
 
     @property
     @abstractmethod
-    def implied_mark(self) -> Any:
+    def missing_fill_value(self) -> Any:
         """The array's fill value, if it means "missing" by the conventions of its writer."""
 
     @property
@@ -153,6 +154,37 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
+def sparse_source(group: Node, shape: Any, format: str, absent_chunks: str) -> Source:
+    """The matrix whose data, indices and indptr are members of a group."""
+    from vastpca.sources.sparse import SparseSource, Vectors, damaged
+
+    nodes = [group[name] for name in Vectors._fields]
+    if not all(node.is_numeric and len(node.shape) == 1 for node in nodes):
+        raise damaged(str(group), "its data, indices and indptr are not vectors of real numbers")
+    if not isinstance(shape, list) or [type(size) for size in shape] != [int, int]:
+        raise damaged(str(group), f"its shape is {shape}")
+    vectors = Vectors(*(node.source(absent_chunks) for node in nodes))
+    return SparseSource(str(group), vectors, (shape[0], shape[1]), format)
+
+
+def id_column(columns: Collection[str], path: str, option: str, table: str) -> str:
+    """The column that a labels option names, by itself or by its path."""
+    for name in (path, path.rpartition("/")[2]):
+        if name in columns:
+            return name
+    raise InputError(
+        f"{table} has no column {path!r}. Set {flag(option)} to one of: {listing(columns, 20)}."
+    )
+
+
+def check_length(table: str, length: int, what: str, size: int) -> None:
+    if length != size:
+        raise InputError(
+            f"{table} lists {length:,} {what}, but the matrix has {size:,}. "
+            "Check that they belong together, and are complete."
+        )
+
+
 @contextmanager
 def open_container(location: str, kind: str) -> Iterator[Node]:
     """The root of an "HDF5" file or a "Zarr" store. Read errors inside become InputError."""
@@ -163,7 +195,7 @@ def open_container(location: str, kind: str) -> Iterator[Node]:
             yield open_root(location)
         else:
             from vastpca.formats.containers.hdf5_nodes import Hdf5Node
-            from vastpca.sources.hdf5_files import open_file
+            from vastpca.sources.hdf5 import open_file
 
             with open_file(location) as file:
                 yield Hdf5Node(file, location)

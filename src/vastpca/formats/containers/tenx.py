@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from vastpca.errors import InputError, listing
-from vastpca.formats.containers.nodes import Node
-from vastpca.formats.containers.single_cell import check_length, id_column, sparse_source
+from vastpca.formats.containers.nodes import Node, check_length, id_column, sparse_source
 from vastpca.formats.stored import Axis, Request, Stored
 from vastpca.sources import locations
 from vastpca.sources.base import Source
@@ -126,7 +125,7 @@ def _stored(
     return Stored(name, format, source, genes, Axis(cells), *described)
 
 
-def _chosen(features: pd.DataFrame, dataset: str | None, place: str) -> np.ndarray:
+def _chosen(features: pd.DataFrame, dataset: str | None, name: str) -> np.ndarray:
     """The positions of a feature type or a genome. Antibodies and peaks do not mix with genes."""
     kinds, genomes = features.reindex(columns=["feature_type", "genome"], fill_value="").values.T
     genes = (kinds == _GENES) | (_GENES not in kinds)
@@ -137,7 +136,7 @@ def _chosen(features: pd.DataFrame, dataset: str | None, place: str) -> np.ndarr
     choices["all"] = np.ones(len(features), bool)
     if dataset not in (None, "matrix", *choices):
         raise InputError(
-            f"{place} has no genome or feature type {dataset!r}. "
+            f"{name} has no genome or feature type {dataset!r}. "
             f"Set --dataset to one of: {listing(choices, 20)}."
         )
     return np.flatnonzero(choices.get(dataset, genes))

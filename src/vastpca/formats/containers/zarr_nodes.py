@@ -16,8 +16,7 @@ from vastpca.errors import InputError
 from vastpca.formats.containers.nodes import Node, text
 from vastpca.sources import locations
 from vastpca.sources.base import Source
-from vastpca.sources.zarr import ZarrSource
-from vastpca.sources.zarr_stores import checked_array, is_listable
+from vastpca.sources.zarr import ZarrSource, checked_array, is_listable
 
 _SETTINGS = threading.Lock()  # Warning filters and zarr's settings belong to the whole process.
 
@@ -99,5 +98,5 @@ class ZarrNode(Node):
         return f"{self.path.rpartition('/')[0]}/{name}" if name else None
 
     @property
-    def implied_mark(self) -> Any:
+    def missing_fill_value(self) -> Any:
         return self.raw.fill_value if "_ARRAY_DIMENSIONS" in self.attrs else None

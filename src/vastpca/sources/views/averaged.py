@@ -6,10 +6,10 @@ import numpy as np
 
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources.arrays import floating
-from vastpca.sources.base import Source, Values
+from vastpca.sources.base import Source, Values, View
 
 
-class Averaged(Source):
+class Averaged(View):
     """Column j is the mean of the parent's columns from `bounds[j]` up to `bounds[j + 1]`."""
 
     def __init__(self, parent: Source, bounds: np.ndarray) -> None:
@@ -33,9 +33,6 @@ class Averaged(Source):
         per_cell = 32 if self.parent.density is None else 80 * self.parent.density
         return self.parent.overhead(height, widest) + int(height * widest * per_cell)
 
-    def fingerprints(self) -> dict[str, Any]:
-        return self.parent.fingerprints()
-
 
 def _dense_means(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     present = ~np.isnan(values)
@@ -49,8 +46,8 @@ def _sparse_means(values: Any, bounds: np.ndarray) -> Any:
 
     cells, sizes = values.tocoo(), np.diff(bounds)
     runs = np.repeat(np.arange(len(sizes), dtype=cells.col.dtype), sizes)[cells.col]
-    # One summation serves both: values add up in the real part, gaps in the imaginary part.
-    marked = np.where(np.isnan(cells.data), np.complex128(1j), cells.data)
-    means = csr_array((marked, (cells.row, runs)), shape=(values.shape[0], len(sizes)))
+    # One summation serves both: the real part sums values, the imaginary part counts NaNs.
+    paired = np.where(np.isnan(cells.data), np.complex128(1j), cells.data)
+    means = csr_array((paired, (cells.row, runs)), shape=(values.shape[0], len(sizes)))
     means.data = means.data.real / (sizes[means.indices] - means.data.imag)
     return means

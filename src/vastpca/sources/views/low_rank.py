@@ -1,4 +1,4 @@
-"""A product of two thin factors: as a matrix, taken from one, or put into its gaps."""
+"""A low-rank product: as a matrix, subtracted from one, or imputing its missing values."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.tiles import with_data
 from vastpca.sources.arrays import floating
-from vastpca.sources.base import Source, Values
+from vastpca.sources.base import Source, Values, View
 from vastpca.sources.pieces import cut
 
 _CELLS_AT_ONCE = 1 << 13
@@ -41,13 +41,13 @@ class LowRank(Source):
         return values
 
 
-class _Amended(Source):
+class _WithTerm(View):
     def __init__(self, source: Source, term: LowRank, dtype: np.dtype | None = None) -> None:
-        self._source, self._term = source, term
+        self.parent, self._term = source, term
         self.shape, self.chunks = source.shape, source.chunks
         self.dtype = dtype or floating(source.dtype)
 
-    def _own(self, values: Any, buffers: Buffers) -> np.ndarray:
+    def _writable(self, values: Any, buffers: Buffers) -> np.ndarray:
         """Dense values that may be changed."""
         values = values if isinstance(values, np.ndarray) else values.toarray()
         if values.flags.writeable and values.dtype == self.dtype:
@@ -65,42 +65,41 @@ class _Amended(Source):
             yield strip, self._term.read(run, columns, buffers["term"])
 
     def overhead(self, height: int, width: int) -> int:
-        source = self._source
-        a_cell = source.bytes_per_cell
+        source = self.parent
+        per_cell = source.bytes_per_cell
         if source.density is not None:
-            a_cell += source.dtype.itemsize if self.density is None else 30 * self.density
+            per_cell += source.dtype.itemsize if self.density is None else 30 * self.density
         strip = 9 * max(_STRIP_CELLS, width)
-        return source.overhead(height, width) + int(height * width * a_cell) + strip
-
-    def fingerprints(self) -> dict[str, Any]:
-        return self._source.fingerprints()
+        return source.overhead(height, width) + int(height * width * per_cell) + strip
 
 
-class Subtracted(_Amended):
+class Subtracted(_WithTerm):
     """A matrix less the term. Missing values stay missing."""
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
-        values = self._own(self._source.read(rows, columns, buffers["source"]), buffers)
+        values = self._writable(self.parent.read(rows, columns, buffers["source"]), buffers)
         for strip, term in self._strips(values, rows, columns, buffers):
             strip -= term
         return values
 
 
-class Filled(_Amended):
-    """A matrix with the term's values in its gaps. A sparse one stays sparse."""
+class Filled(_WithTerm):
+    """A matrix whose missing values are taken from the term. A sparse one stays sparse."""
 
     def __init__(self, source: Source, term: LowRank, dtype: np.dtype | None = None) -> None:
         super().__init__(source, term, dtype)
         self.density = source.density
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:
-        values: Any = self._source.read(rows, columns, buffers["source"])
+        values: Any = self.parent.read(rows, columns, buffers["source"])
         if self.density is None:
-            values = self._own(values, buffers)
+            values = self._writable(values, buffers)
             for strip, term in self._strips(values, rows, columns, buffers):
                 np.copyto(strip, term, where=np.isnan(strip))
             return values
         data, cells = values.data.astype(self.dtype), values.tocoo(copy=False)
-        gaps = np.isnan(data)
-        data[gaps] = self._term.cells(cells.row[gaps] + rows.start, cells.col[gaps] + columns.start)
+        missing = np.isnan(data)
+        data[missing] = self._term.cells(
+            cells.row[missing] + rows.start, cells.col[missing] + columns.start
+        )
         return with_data(values, data)

@@ -8,16 +8,20 @@ import numpy as np
 
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources.arrays import floating
-from vastpca.sources.base import Source
+from vastpca.sources.base import Source, View
 
 
-def unpacked(source: Source, attrs: Mapping[str, Any], implied_mark: Any = None) -> Source:
+def unpacked(source: Source, attrs: Mapping[str, Any], fill_value: Any = None) -> Source:
     """The values that the stored numbers stand for; the source itself if they are the same.
 
-    An implied mark of 0 is ignored: that is merely the default fill value.
+    `fill_value` also means missing, unless it is 0, which is merely the default of most writers.
     """
-    marks = [*_numbers(attrs, "_FillValue"), *_numbers(attrs, "missing_value")]
-    marks = [mark for mark in [*marks, *[implied_mark] * bool(implied_mark)] if not np.isnan(mark)]
+    sentinels = [*_numbers(attrs, "_FillValue"), *_numbers(attrs, "missing_value")]
+    sentinels = [
+        sentinel
+        for sentinel in [*sentinels, *[fill_value] * bool(fill_value)]
+        if not np.isnan(sentinel)
+    ]
     limits = _numbers(attrs, "valid_range") or [None, None]
     settings = {
         "scale": next(iter(_numbers(attrs, "scale_factor")), None),
@@ -26,9 +30,9 @@ def unpacked(source: Source, attrs: Mapping[str, Any], implied_mark: Any = None)
         "most": next(iter(_numbers(attrs, "valid_max")), limits[-1]),
     }
     unsigned = str(attrs.get("_Unsigned")).lower() == "true" and source.dtype.kind == "i"
-    if not marks and not unsigned and all(value is None for value in settings.values()):
+    if not sentinels and not unsigned and all(value is None for value in settings.values()):
         return source
-    return PackedSource(source, marks, unsigned, **settings)
+    return PackedSource(source, sentinels, unsigned, **settings)
 
 
 def _numbers(attrs: Mapping[str, Any], key: str) -> list[Any]:
@@ -39,18 +43,18 @@ def _numbers(attrs: Mapping[str, Any], key: str) -> list[Any]:
     return values.tolist() if values.dtype.kind in "iuf" else []
 
 
-class PackedSource(Source):
+class PackedSource(View):
     def __init__(
         self,
         source: Source,
-        marks: list[Any],
+        sentinels: list[Any],
         unsigned: bool,
         scale: float | None,
         offset: float | None,
         least: float | None,
         most: float | None,
     ) -> None:
-        self.source, self.marks, self.scale, self.offset = source, marks, scale, offset
+        self.parent, self.sentinels, self.scale, self.offset = source, sentinels, scale, offset
         self.shape, self.chunks = source.shape, source.chunks
         self.stored = np.dtype(f"u{source.dtype.itemsize}") if unsigned else source.dtype
         # Narrow floats would lose small steps to a large offset.
@@ -58,9 +62,9 @@ class PackedSource(Source):
         self.dtype = np.dtype(np.float64) if is_scaled else floating(source.dtype)
         wrap = 256**self.stored.itemsize
         self.limits = [
-            (beyond, limit % wrap if unsigned else limit)
-            for beyond, limit in ((np.less, least), (np.greater, most))
-            # A fractional type for the limits of packed integers means unpacked units.
+            (outside, limit % wrap if unsigned else limit)
+            for outside, limit in ((np.less, least), (np.greater, most))
+            # Floating-point limits of packed integers are in unpacked units, and are ignored.
             if limit is not None and not (is_scaled and self._is_unpacked(limit))
         ]
 
@@ -68,14 +72,14 @@ class PackedSource(Source):
         return isinstance(limit, float) and self.stored.kind != "f"
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
-        raw = np.asarray(self.source.read(rows, columns, buffers["packed"]))
+        raw = np.asarray(self.parent.read(rows, columns, buffers["packed"]))
         stored = raw.view(self.stored)
         values, missing = buffers.like(raw, self.dtype), buffers["missing"].like(raw, bool)
         np.copyto(values, stored)
-        for mark in self.marks:
-            np.copyto(values, np.nan, where=np.equal(raw, mark, out=missing))
-        for beyond, limit in self.limits:
-            np.copyto(values, np.nan, where=beyond(stored, limit, out=missing))
+        for sentinel in self.sentinels:
+            np.copyto(values, np.nan, where=np.equal(raw, sentinel, out=missing))
+        for outside, limit in self.limits:
+            np.copyto(values, np.nan, where=outside(stored, limit, out=missing))
         if self.scale is not None:
             values *= self.scale
         if self.offset is not None:
@@ -83,7 +87,4 @@ class PackedSource(Source):
         return values
 
     def overhead(self, height: int, width: int) -> int:
-        return self.source.overhead(height, width) + height * width * (self.stored.itemsize + 1)
-
-    def fingerprints(self) -> dict[str, Any]:
-        return self.source.fingerprints()
+        return self.parent.overhead(height, width) + height * width * (self.stored.itemsize + 1)

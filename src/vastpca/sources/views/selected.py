@@ -1,7 +1,4 @@
-"""A source turned, or with its rows and columns chosen. Nothing is read until the view is.
-
-Chosen rows and columns of a source, in any order, read in bounded pieces.
-"""
+"""A source transposed, or indexed by rows and columns in any order, and read in bounded pieces."""
 
 import hashlib
 from itertools import pairwise
@@ -12,15 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vastpca.kernels.buffers import Buffers
-from vastpca.sources.base import Source, Values
+from vastpca.sources.base import Source, Values, View
 from vastpca.sources.pieces import along, by_columns, concatenated, cut, ordered_like, piece_shape
 from vastpca.sources.views.stacked import Stacked
 
-# Files of one platform select the same positions. One array for all is held and pickled once.
+Index: TypeAlias = slice | np.ndarray
+
+PIECE_BYTES = 8_000_000  # read from the parent at once
+GAP_BYTES = 64_000  # Reading this many unwanted bytes is quicker than starting another read.
+
+# Files of one platform select the same positions. They share one array, which is pickled once.
 _POSITIONS: WeakValueDictionary[bytes, np.ndarray] = WeakValueDictionary()
 
 
-class Transposed(Source):
+class Transposed(View):
     def __init__(self, parent: Source) -> None:
         self.parent = parent
         self.shape, self.chunks = parent.shape[::-1], parent.chunks[::-1]
@@ -31,9 +33,6 @@ class Transposed(Source):
 
     def overhead(self, height: int, width: int) -> int:
         return self.parent.overhead(width, height)
-
-    def fingerprints(self) -> dict[str, Any]:
-        return self.parent.fingerprints()
 
 
 def transpose(source: Source) -> Source:
@@ -54,10 +53,10 @@ def select(source: Source, rows: ArrayLike | None, columns: ArrayLike | None) ->
         return select(source.parent, *map(_through, source.positions, (rows, columns)))
     if isinstance(source, Stacked):
         lengthwise, across = along(source.axis, rows, columns)
-        if (shares := _shares(lengthwise, source.starts)) is not None:
-            # Parts with no share stay, empty: their labels and fingerprints still count.
-            parts = zip(source.parts, shares, strict=True)
-            chosen = [select(part, *along(source.axis, share, across)) for part, share in parts]
+        if (by_part := _by_part(lengthwise, source.starts)) is not None:
+            # A part with nothing selected is kept, empty, so that its file is still fingerprinted.
+            parts = zip(source.parts, by_part, strict=True)
+            chosen = [select(part, *along(source.axis, own, across)) for part, own in parts]
             return Stacked(chosen, source.axis)
     return Selected(source, rows, columns)
 
@@ -80,33 +79,26 @@ def _through(inner: np.ndarray | None, outer: np.ndarray | None) -> np.ndarray |
     return np.append(inner, -1)[outer]
 
 
-def _shares(positions: np.ndarray | None, starts: list[int]) -> list[Any] | None:
+def _by_part(positions: np.ndarray | None, starts: list[int]) -> list[Any] | None:
     """Each stacked part's own positions, or None unless the parts are visited in order."""
     if positions is None:
         return [None] * (len(starts) - 1)
-    owners = np.searchsorted(starts, positions, "right") - 1
-    if (np.diff(owners, prepend=0) < 0).any():
+    part_of = np.searchsorted(starts, positions, "right") - 1
+    if (np.diff(part_of, prepend=0) < 0).any():
         return None
-    bounds = pairwise(np.searchsorted(owners, range(len(starts))))
+    bounds = pairwise(np.searchsorted(part_of, range(len(starts))))
     return [positions[a:b] - start for (a, b), start in zip(bounds, starts, strict=False)]
 
 
-Index: TypeAlias = slice | np.ndarray
-
-PIECE_BYTES = 8_000_000
-# Reading through a gap this small is quicker than starting another read.
-GAP_BYTES = 64_000
-
-
 class _Run(NamedTuple):
-    """Lines of one axis that are read together: `out[place] = parent[span][inside]`."""
+    """Lines (rows or columns) read together: `out[target] = parent[interval][inside]`."""
 
-    span: slice
+    interval: slice
     inside: Index
-    place: Index
+    target: Index
 
 
-class Selected(Source):
+class Selected(View):
     """Positions are arrays, or None for a whole axis. Position -1 is a line of NaN."""
 
     def __init__(self, parent: Source, rows: np.ndarray | None, columns: np.ndarray | None) -> None:
@@ -123,7 +115,7 @@ class Selected(Source):
             self.density = present * parent.density + (1 - present)
 
     def _chunk(self, axis: int) -> int:
-        """Lines per parent chunk, or the whole axis if strips would read chunks many times over."""
+        """Selected lines per parent chunk, or all of them if their order revisits chunks often."""
         parent, positions = self.parent, self.positions[axis]
         chunk = parent.chunks[axis]
         if positions is None:
@@ -132,9 +124,9 @@ class Selected(Source):
         if not len(present):
             return 1
         if not (parent.in_memory and parent.density is None):
-            grains = present // max(chunk, self._gap(parent.shape[1 - axis]))
-            visits = 1 + np.count_nonzero(grains[1:] != grains[:-1])
-            if visits > 2 * np.count_nonzero(np.bincount(grains)):
+            units = present // max(chunk, self._gap(parent.shape[1 - axis]))
+            visits = 1 + np.count_nonzero(units[1:] != units[:-1])
+            if visits > 2 * np.count_nonzero(np.bincount(units)):
                 return len(positions)
         if chunk == 1:
             return 1
@@ -159,10 +151,10 @@ class Selected(Source):
         whole = None
         for row in row_runs:
             for column in column_runs:
-                piece = self.parent.read(row.span, column.span, buffers["parent"])
+                piece = self.parent.read(row.interval, column.interval, buffers["parent"])
                 if whole is None:
                     whole = ordered_like(piece, shape, self.dtype, buffers)
-                _put(whole, row.place, column.place, _take(piece, row.inside, column.inside))
+                _put(whole, row.target, column.target, _take(piece, row.inside, column.inside))
         if whole is None:
             whole = buffers.array(shape, self.dtype)
         for lines, wanted in ((whole, down), (whole.T, across)):
@@ -174,7 +166,7 @@ class Selected(Source):
         self, rows: list[_Run], columns: list[_Run], shape: tuple[int, int], buffers: Buffers
     ) -> Values:
         def piece(row: _Run, column: _Run) -> Any:
-            values = self.parent.read(row.span, column.span, buffers)
+            values = self.parent.read(row.interval, column.interval, buffers)
             return _take_sparse(values, row.inside, column.inside).astype(self.dtype, copy=False)
 
         if not (rows and columns):
@@ -182,12 +174,12 @@ class Selected(Source):
         strips = [concatenated([piece(row, column) for column in columns], 1) for row in rows]
         whole = concatenated(strips, 0)
         del strips
-        whole = _placed(_placed(whole, rows, shape[0]).T, columns, shape[1]).T
+        whole = _reordered(_reordered(whole, rows, shape[0]).T, columns, shape[1]).T
         whole.sort_indices()
         return whole
 
     def overhead(self, height: int, width: int) -> int:
-        # Even a few positions may lie far apart.
+        # Even a few positions may lie far apart, so a whole piece of the parent is allowed for.
         rows, columns = self.positions
         extents = (
             height if rows is None else self.parent.shape[0],
@@ -201,16 +193,13 @@ class Selected(Source):
         unbroken = self.parent.overhead(*map(min, (height, width), extents))
         return int(max(self.parent.overhead(tall, wide), unbroken) + piece + copies)
 
-    def fingerprints(self) -> dict[str, Any]:
-        return self.parent.fingerprints()
-
 
 def _present_share(positions: np.ndarray | None) -> float:
     return 1.0 if positions is None or not len(positions) else float(np.mean(positions >= 0))
 
 
-def _wanted(positions: np.ndarray | None, span: slice) -> Index:
-    return span if positions is None else _as_slice_if_unbroken(positions[span])
+def _wanted(positions: np.ndarray | None, lines: slice) -> Index:
+    return lines if positions is None else _as_slice_if_unbroken(positions[lines])
 
 
 def _as_slice_if_unbroken(positions: np.ndarray) -> Index:
@@ -229,28 +218,28 @@ def _extent(wanted: Index) -> int:
 
 
 def _runs(wanted: Index, chunk: int, step: int, gap: int) -> list[_Run]:
-    """Runs no longer than `step`. They share no chunk, and skip unwanted chunks beyond `gap`."""
+    """Runs no longer than `step`. They share no chunk, and end at `gap` unwanted lines."""
     if isinstance(wanted, slice):
         start = wanted.start
-        spans = [
-            slice(max(span.start, start), span.stop)
-            for span in cut(slice(start // chunk * chunk, wanted.stop), step)
-            if span.stop > start
+        parts = [
+            slice(max(part.start, start), part.stop)
+            for part in cut(slice(start // chunk * chunk, wanted.stop), step)
+            if part.stop > start
         ]
-        return [_Run(s, slice(None), slice(s.start - start, s.stop - start)) for s in spans]
+        return [_Run(s, slice(None), slice(s.start - start, s.stop - start)) for s in parts]
 
-    places = np.argsort(wanted, kind="stable")[np.count_nonzero(wanted < 0) :]
-    if not len(places):
+    order = np.argsort(wanted, kind="stable")[np.count_nonzero(wanted < 0) :]
+    if not len(order):
         return []
-    chunks = wanted[places].astype(np.intp) // chunk
+    chunks = wanted[order].astype(np.intp) // chunk
     steps = (chunks - chunks[0]) // (step // chunk)
     breaks = (steps[1:] != steps[:-1]) | ((chunks[1:] - chunks[:-1] - 1) * chunk > gap)
     runs = []
-    for first, last in pairwise([0, *(np.flatnonzero(breaks) + 1), len(places)]):
-        span = slice(int(wanted[places[first]]), int(wanted[places[last - 1]]) + 1)
-        place = np.sort(places[first:last])
-        inside = wanted[place] - span.start
-        runs.append(_Run(span, _as_slice_if_unbroken(inside), _as_slice_if_unbroken(place)))
+    for first, last in pairwise([0, *(np.flatnonzero(breaks) + 1), len(order)]):
+        interval = slice(int(wanted[order[first]]), int(wanted[order[last - 1]]) + 1)
+        target = np.sort(order[first:last])
+        inside = wanted[target] - interval.start
+        runs.append(_Run(interval, _as_slice_if_unbroken(inside), _as_slice_if_unbroken(target)))
     return runs
 
 
@@ -278,11 +267,11 @@ def _take_sparse(piece: Any, rows: Index, columns: Index) -> Any:
     return taken.copy() if taken is piece else taken
 
 
-def _placed(values: Any, runs: list[_Run], height: int) -> Any:
-    """Sparse rows that lie run after run, put in their places. The other rows are NaN."""
+def _reordered(values: Any, runs: list[_Run], height: int) -> Any:
+    """Sparse rows that lie run after run, put in the order asked for. Other rows are NaN."""
     lines = np.arange(height)
     order = np.full(height, values.shape[0])
-    order[np.concatenate([lines[run.place] for run in runs])] = np.arange(values.shape[0])
+    order[np.concatenate([lines[run.target] for run in runs])] = np.arange(values.shape[0])
     if values.shape[0] < height:
         values = concatenated([values, _sparse_nan((1, values.shape[1]), values.dtype)], 0)
     return values if np.array_equal(order, lines) else values[order]

@@ -7,7 +7,7 @@ import numpy as np
 
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources.arrays import floating
-from vastpca.sources.base import Source
+from vastpca.sources.base import Source, View
 from vastpca.sources.chunked import within
 from vastpca.sources.pieces import cut, piece_shape
 from vastpca.sources.views.selected import transpose
@@ -15,7 +15,7 @@ from vastpca.sources.views.selected import transpose
 TILE_CELLS = 1_000_000
 
 
-class Shuffled(Source):
+class Shuffled(View):
     """Each feature is permuted on its own, within tiles, and the same way at every read.
 
     A tile that lacks some samples cannot mix them with the rest, which would leave groups of
@@ -23,7 +23,7 @@ class Shuffled(Source):
     """
 
     def __init__(self, source: Source, centre: np.ndarray, seed: tuple[int, ...]) -> None:
-        self._source, self._centre, self._seed = source, centre, seed
+        self.parent, self._centre, self._seed = source, centre, seed
         self.shape, self.dtype = source.shape, floating(source.dtype)
         (n, p), size = source.shape, int(TILE_CELLS * source.bytes_per_cell)
         tile = piece_shape(source, n, p, size)
@@ -50,7 +50,7 @@ class Shuffled(Source):
         return out
 
     def _tile(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
-        values: Any = self._source.read(rows, columns, buffers["source"])
+        values: Any = self.parent.read(rows, columns, buffers["source"])
         values = values if isinstance(values, np.ndarray) else values.toarray()
         values = values.astype(self.dtype, order="F")
         rng = np.random.default_rng([*self._seed, rows.start, columns.start])
@@ -61,8 +61,5 @@ class Shuffled(Source):
         return values
 
     def overhead(self, height: int, width: int) -> int:
-        a_cell = self._source.bytes_per_cell + 2 * self.dtype.itemsize + 1
-        return self._source.overhead(*self.chunks) + int(self.chunks[0] * self.chunks[1] * a_cell)
-
-    def fingerprints(self) -> dict[str, Any]:
-        return self._source.fingerprints()
+        per_cell = self.parent.bytes_per_cell + 2 * self.dtype.itemsize + 1
+        return self.parent.overhead(*self.chunks) + int(self.chunks[0] * self.chunks[1] * per_cell)

@@ -33,7 +33,7 @@ class Stacked(Source):
         self.dtype = np.result_type(*{part.dtype for part in parts})
         self.in_memory = all(part.in_memory for part in parts)
 
-        # What a strip wastes is each part's waste by its size, so the typical chunk is a mean.
+        # The planner estimates wasted decoding from `chunks`, so the parts count by their sizes.
         weights = lengths if any(lengths) else None
         height, width = np.average([part.chunks for part in parts], axis=0, weights=weights)
         self.chunks = round(height), round(width)
@@ -50,14 +50,14 @@ class Stacked(Source):
         if self.density is not None:
             return self._sparse(pieces, shape)
         whole = None
-        for place, piece in pieces:
+        for target, piece in pieces:
             if not isinstance(piece, np.ndarray):
                 piece = piece.toarray()
             if piece.shape == shape and piece.dtype == self.dtype:
                 return piece
             if whole is None:
                 whole = ordered_like(piece, shape, self.dtype, buffers)
-            whole[along(self.axis, place, slice(None))] = piece
+            whole[along(self.axis, target, slice(None))] = piece
         return np.empty(shape, self.dtype) if whole is None else whole
 
     def _sparse(self, pieces: Iterator[tuple[slice, Values]], shape: tuple[int, int]) -> Values:
@@ -71,16 +71,16 @@ class Stacked(Source):
             kept.append(piece.astype(self.dtype, copy=piece.shape != shape))
         return concatenated(kept, self.axis) if kept else csr_array(shape, dtype=self.dtype)
 
-    def _pieces(self, span: slice, across: slice, buffers: Buffers) -> Iterator[tuple[slice, Any]]:
-        """Each part's share of a span, and its place there."""
-        first = bisect_right(self.starts, span.start) - 1
-        for index in range(first, bisect_left(self.starts, span.stop)):
+    def _pieces(self, lines: slice, across: slice, buffers: Buffers) -> Iterator[tuple[slice, Any]]:
+        """What each part holds of these rows or columns, and where that goes in the result."""
+        first = bisect_right(self.starts, lines.start) - 1
+        for index in range(first, bisect_left(self.starts, lines.stop)):
             offset = self.starts[index]
-            start, stop = max(span.start, offset), min(span.stop, self.starts[index + 1])
+            start, stop = max(lines.start, offset), min(lines.stop, self.starts[index + 1])
             if start < stop:
                 inside = along(self.axis, slice(start - offset, stop - offset), across)
-                place = slice(start - span.start, stop - span.start)
-                yield place, self.parts[index].read(*inside, buffers)
+                target = slice(start - lines.start, stop - lines.start)
+                yield target, self.parts[index].read(*inside, buffers)
 
     def overhead(self, height: int, width: int) -> int:
         length, across = along(self.axis, height, width)
@@ -104,7 +104,7 @@ class Stacked(Source):
         return int(most + excess * across * (self.dtype.itemsize + 4))
 
     def fingerprints(self) -> dict[str, Any]:
-        return {name: mark for part in self.parts for name, mark in part.fingerprints().items()}
+        return {name: found for part in self.parts for name, found in part.fingerprints().items()}
 
 
 def _stored_share(source: Source) -> float:
