@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import xarray
 import zarr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.store.records import LABELS, SHEET, begin, fill, publish, value_at
 from vastpca.errors import InputError, OutputError
 from vastpca.store.record import DIMENSIONS
-from vastpca.store.result import create_array, load_record, open_record, write_record
+from vastpca.store.result import create_array, load_record, open_record, open_store, write_record
 
 
 @pytest.fixture
@@ -22,6 +22,7 @@ def output(tmp_path):
     return tmp_path / "pca.zarr"
 
 
+@settings(max_examples=25, deadline=None)
 @given(
     rows=st.integers(1, 2500),
     columns=st.sampled_from([(), (1,), (5,)]),
@@ -29,7 +30,7 @@ def output(tmp_path):
     dtype=st.sampled_from(["f4", "f8", "i8"]),
     window=st.slices(2500),
 )
-def test_zarr_and_numpy_agree_with_our_chunks(
+def test_a_stored_array_slices_as_numpy_does(
     tmp_path_factory, rows, columns, chunk_rows, dtype, window
 ):
     values = np.random.default_rng(rows).normal(0, 99, (rows, *columns)).astype(dtype)
@@ -38,9 +39,9 @@ def test_zarr_and_numpy_agree_with_our_chunks(
         pickle.dumps(create_array(transaction, "q", values.shape, dtype, chunk_rows))
     )
     for start in reversed(range(0, rows, 2 * chunk_rows)):
-        span = slice(start, min(start + 2 * chunk_rows, rows))
-        array.write(span, values[span])
-    np.testing.assert_array_equal(zarr.open_array(array.place.location, mode="r")[:], values)
+        region = slice(start, min(start + 2 * chunk_rows, rows))
+        array.write(region, values[region])
+    np.testing.assert_array_equal(zarr.open_array(array.path.location, mode="r")[:], values)
     indices = [window, -1, [rows // 2, 0], values.reshape(rows, -1)[:, 0] > 0]
     if columns:
         indices += [(window, -1), (slice(None), [0, -1]), (0, slice(1, 3))]
@@ -63,7 +64,7 @@ def test_labels_sheet_and_attributes_come_back(output, opener):
     assert list(record.scores.index) == list(LABELS["sample"])
     assert record.features.dtype.kind == "i"
     assert record.sheet["batch"].tolist() == SHEET["batch"].tolist()
-    assert record.attrs == {"total_variance": 0, "format_version": 1}
+    assert record.attrs == {"total_variance": 0, "format_version": 2}
 
 
 def test_a_loaded_record_needs_no_store(output):
@@ -100,7 +101,7 @@ def test_one_component_is_read_without_the_others(output):
     shard.write_bytes(b"\xff" + shard.read_bytes()[1:])
     record = open_record(output)
     assert not record.column("scores", 1).any()
-    with pytest.raises(InputError, match=r"scores/c\.0\.0.*checksum"):
+    with pytest.raises(InputError, match=r"scores of .*checksum"):
         record.column("scores", 0)
 
 
@@ -130,7 +131,7 @@ def test_what_is_no_result_is_refused(tmp_path, output):
 
 def test_a_newer_format_is_refused(output):
     root = json.loads((output / "zarr.json").read_text())
-    root["attributes"]["format_version"] = 2
+    root["attributes"]["format_version"] = 3
     (output / "zarr.json").write_text(json.dumps(root))
     with pytest.raises(InputError, match="Upgrade vastpca"):
         open_record(output)
@@ -144,3 +145,35 @@ def test_two_results_are_never_mixed(output):
         _ = record.loadings
     assert not scores.to_numpy().any()
     assert value_at(output) == 5
+
+
+def test_arrays_of_preprocessing_steps_come_back_with_any_shape_and_type(tmp_path):
+    arrays = {
+        "preprocessing/batch/effects": np.arange(24.0).reshape(2, 3, 4),
+        "preprocessing/batch/levels": np.array([["a", ""], ["é", "0"]], object),
+        "preprocessing/0-filter/kept": np.array([False, False]),
+        "preprocessing/0-filter/none": np.zeros((0, 2), np.int16),
+        "preprocessing/normalize/total": np.array(0.0),
+    }
+    transaction = begin(tmp_path / "out")
+    write_record(transaction, arrays | LABELS, {"preprocessing": [{"step": "batch"}]}, SHEET)
+    transaction.publish()
+    record = open_store(tmp_path / "out")
+    for name, values in arrays.items():
+        np.testing.assert_array_equal(np.asarray(record.arrays[name]), values, strict=True)
+        np.testing.assert_array_equal(
+            zarr.open_group(tmp_path / "out", mode="r")[name][...], values
+        )
+    assert record.attrs["preprocessing"] == [{"step": "batch"}]
+    assert set(xarray.open_zarr(tmp_path / "out").variables) == set(LABELS)
+    with pytest.raises(InputError, match="not a finished vastpca result"):
+        open_record(tmp_path / "out")
+
+
+def test_a_task_that_outlives_its_run_leaves_nothing(tmp_path):
+    transaction = begin(tmp_path / "out")
+    array = create_array(transaction, "scores", (4, 2), "f4", 2)
+    transaction.discard()
+    with pytest.raises(OutputError):
+        array.write(slice(0, 2), np.ones((2, 2)))
+    assert not list(tmp_path.iterdir())

@@ -1,193 +1,126 @@
-"""Numeric Zarr arrays that tasks write side by side, one file for each run of rows.
+"""Checksummed Zarr arrays that tasks fill side by side, and in which no absent chunk is a zero."""
 
-A matrix is sharded, with one inner chunk a column, so a component is one byte range of each file.
-zarr-python spends far longer on each such small chunk than its bytes take, so the two codecs
-involved, `bytes` and `crc32c`, are applied here.
-
-Text labels as a Zarr array of one chunk.
-"""
-
+import asyncio
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
-import google_crc32c
 import numpy as np
-from numcodecs import VLenUTF8
+import zarr
+from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
+from zarr.codecs import Crc32cCodec
 
 from vastpca.store.completion import ROOT
 from vastpca.store.paths import StorePath, read_errors, write_errors
 
-_CHECKSUM = 4
-_CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
-_TRANSPOSED_ROWS = 1024  # A strip this high stays in the cache while it is transposed.
-
 
 @dataclass(frozen=True)
 class StoredArray:
-    """A vector or a matrix in a store. It slices as NumPy's arrays do."""
+    """An array in a store. It slices as NumPy's arrays do, and can be sent to a worker."""
 
-    place: StorePath
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    chunk_rows: int
-    output: StorePath  # what the user calls the store
+    path: StorePath
+    metadata: dict[str, Any]
+    output: StorePath  # The store as messages name it.
 
     @classmethod
-    def described(
-        cls, place: StorePath, metadata: dict[str, Any], output: StorePath
+    def create(
+        cls,
+        path: StorePath,
+        output: StorePath,
+        shape: Sequence[int],
+        dtype: np.dtype,
+        block: Sequence[int],
+        dimensions: Sequence[str] | None = None,
+        *,
+        by_column: bool = False,
+        compressor: Any = None,
     ) -> "StoredArray":
-        chunk_rows = metadata["chunk_grid"]["configuration"]["chunk_shape"][0]
-        dtype = np.dtype(metadata["data_type"])
-        return cls(place, tuple(metadata["shape"]), dtype, chunk_rows, output)
+        """An array with one file a `block`. If one with this layout is there, it keeps its values.
 
-    def create(self, dimensions: tuple[str, ...] | None) -> None:
-        """Write the metadata. An array that is there with the same layout keeps its values."""
-        inner = {"chunk_shape": [self.chunk_rows, 1], "codecs": _CODECS, "index_codecs": _CODECS}
-        sharded = [{"name": "sharding_indexed", "configuration": inner}]
-        metadata = array_metadata(
-            self.shape,
-            (self.chunk_rows, *self.shape[1:]),
-            self.dtype.name,
-            "NaN" if self.dtype.kind == "f" else self.dtype.type(0).item(),
-            sharded if self.ndim == 2 else _CODECS,
-            dimensions or [None] * self.ndim,
+        `by_column` makes each file a shard with one chunk a column, which can be read alone.
+        """
+        block = tuple(max(1, int(side)) for side in block)
+        is_text, files = dtype.kind not in "fiub", {}
+        zarr.create_array(
+            files,
+            shape=tuple(map(int, shape)),
+            dtype=str if is_text else dtype.name,
+            chunks=(block[0], 1) if by_column else block,
+            shards=block if by_column else None,
+            compressors=[*filter(None, [compressor]), Crc32cCodec()],
+            fill_value=np.nan if dtype.kind == "f" else None,
+            chunk_key_encoding={"name": "default", "separator": "."},
+            dimension_names=dimensions,
+            zarr_format=3,
         )
-        with write_errors(self.output):
-            if (self.place / ROOT).read_json() != metadata:
-                self.place.remove()
-                self.place.make()
-                (self.place / ROOT).write_json(metadata)
+        metadata = json.loads(files[ROOT].to_bytes())
+        with write_errors(output):
+            if (path / ROOT).read_json() != metadata:
+                path.remove()
+                path.make()
+                (path / ROOT).write_json(metadata)
+        return cls(path, metadata, output)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.metadata["shape"])
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def dtype(self) -> np.dtype:
+        name = self.metadata["data_type"]
+        return np.dtype(object if name == "string" else name)
+
+    @property
+    def block(self) -> tuple[int, ...]:
+        """The shape that one file holds."""
+        return tuple(self.metadata["chunk_grid"]["configuration"]["chunk_shape"])
+
+    @property
+    def chunk_rows(self) -> int:
+        return self.block[0]
+
     def __len__(self) -> int:
         return self.shape[0]
 
-    def write(self, rows: slice, values: np.ndarray) -> None:
-        """Store whole chunks of rows. Writing them again is harmless."""
-        start, stop, _ = rows.indices(len(self))
-        # Two writers of one file would lose data, and nothing would tell.
-        assert start % self.chunk_rows == 0, "rows must start on a chunk"
-        assert stop % self.chunk_rows == 0 or stop == len(self), "rows must end on a chunk"
-        assert values.shape == (stop - start, *self.shape[1:])
-        matrix = values.reshape(stop - start, self._width)
+    def write(self, region: slice | tuple[slice, ...], values: np.ndarray) -> None:
+        """Store whole blocks. Writing them again is harmless."""
+        region = region if isinstance(region, tuple) else (region,)
+        for positions, size, side in zip(region, self.shape, self.block, strict=False):
+            start, stop, _ = positions.indices(size)
+            # Two writers of one file would lose data, and nothing would tell.
+            assert start % side == 0, "a write must start on a chunk"
+            assert stop % side == 0 or stop == size, "a write must end on a chunk"
         with write_errors(self.output):
-            for at in range(0, stop - start, self.chunk_rows):
-                content = self._encoded(matrix[at : at + self.chunk_rows])
-                self._file((start + at) // self.chunk_rows).write(content.data)
-
-    def read(self, rows: slice, columns: slice = slice(None)) -> np.ndarray:
-        """A rectangle, given by slices without a step. A matrix comes back in column order."""
-        start, stop, _ = rows.indices(len(self))
-        first, last, _ = columns.indices(self._width)
-        found = np.empty((last - first, max(stop - start, 0)), self.dtype)
-        for top in range(start - start % self.chunk_rows, stop, self.chunk_rows):
-            low, high = max(start, top), min(stop, top + self.chunk_rows)
-            chunks = self._decoded(top // self.chunk_rows, first, last)
-            found[:, low - start : high - start] = chunks[:, low - top : high - top]
-        return found.T if self.ndim == 2 else found[0]
+            self._open(read_only=False)[region] = values
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        parts = (*index, slice(None)) if isinstance(index, tuple) else (index, slice(None))
-        rows, within_rows = _bounds(parts[0], len(self))
-        if self.ndim == 1:
-            return self.read(rows)[within_rows]
-        columns, within_columns = _bounds(parts[1], self._width)
-        return self.read(rows, columns)[within_rows, within_columns]
+        """Read the smallest rectangle that holds the selection, and select from that."""
+        parts = index if isinstance(index, tuple) else () if index is ... else (index,)
+        bounds = [_bounds(part, size) for part, size in zip(parts, self.shape, strict=False)]
+        with read_errors(self.output, self.path.name):
+            values = self._open(read_only=True)[tuple(outer for outer, _ in bounds)]
+        return np.asarray(values, self.dtype)[tuple(inner for _, inner in bounds) or ...]
 
     def is_complete(self) -> bool:
-        sizes = self.place.sizes()
-        files = (self._file(index).name for index in range(-(-len(self) // self.chunk_rows)))
-        return all(sizes.get(name) == self._file_size for name in files)
+        """Whether every block is there. A file appears only once it is whole."""
+        found = [name for name, size in self.path.sizes().items() if name[0] == "c" and size]
+        blocks = (-(-size // side) for size, side in zip(self.shape, self.block, strict=True))
+        return sum(not name.endswith(".partial") for name in found) == math.prod(blocks)
 
-    @property
-    def _width(self) -> int:
-        return math.prod(self.shape[1:])
-
-    @property
-    def _chunk_size(self) -> int:
-        return self.chunk_rows * self.dtype.itemsize + _CHECKSUM
-
-    @property
-    def _file_size(self) -> int:
-        index_size = 16 * self._width + _CHECKSUM if self.ndim == 2 else 0
-        return self._width * self._chunk_size + index_size
-
-    def _file(self, index: int) -> StorePath:
-        return self.place / (f"c.{index}.0" if self.ndim == 2 else f"c.{index}")
-
-    def _values(self, chunks: np.ndarray) -> np.ndarray:
-        return chunks[:, :-_CHECKSUM].view(self.dtype.newbyteorder("<"))
-
-    def _encoded(self, matrix: np.ndarray) -> np.ndarray:
-        content = np.zeros(self._file_size, np.uint8)
-        body, index = np.split(content, [self._width * self._chunk_size])
-        chunks = body.reshape(self._width, self._chunk_size)
-        values = self._values(chunks)[:, : len(matrix)]
-        for at in range(0, len(matrix), _TRANSPOSED_ROWS):
-            values[:, at : at + _TRANSPOSED_ROWS] = matrix[at : at + _TRANSPOSED_ROWS].T
-        for chunk in chunks:
-            chunk[-_CHECKSUM:] = checksum(chunk[:-_CHECKSUM])
-        if self.ndim == 2:
-            entries = index[:-_CHECKSUM].view("<u8").reshape(-1, 2)
-            entries[:, 0] = np.arange(self._width) * self._chunk_size
-            entries[:, 1] = self._chunk_size
-            index[-_CHECKSUM:] = checksum(index[:-_CHECKSUM])
-        return content
-
-    def _decoded(self, index: int, first: int, last: int) -> np.ndarray:
-        """Columns `first` to `last` of one file, one a row."""
-        file = self._file(index)
-        with read_errors(self.output, f"{self.place.name}/{file.name}"):
-            content = file.read(first * self._chunk_size, last * self._chunk_size)
-            if len(content) != (last - first) * self._chunk_size:
-                raise OSError("the file is too short")
-            chunks = np.frombuffer(content, np.uint8).reshape(-1, self._chunk_size)
-            for chunk in chunks:
-                verified(chunk)
-        return self._values(chunks)
-
-
-def array_metadata(
-    shape: Sequence[int],
-    chunks: Sequence[int],
-    data_type: str,
-    fill: Any,
-    codecs: Sequence[Any],
-    dimensions: Sequence[str | None],
-) -> dict[str, Any]:
-    return {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": list(shape),
-        "data_type": data_type,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(chunks)}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-        "fill_value": fill,
-        "codecs": list(codecs),
-        "attributes": {},
-        "dimension_names": list(dimensions),
-    }
-
-
-def checksum(content: np.ndarray) -> np.ndarray:
-    return np.array([google_crc32c.value(content)], "<u4").view(np.uint8)
-
-
-def verified(chunk: np.ndarray) -> np.ndarray:
-    """The bytes before the checksum."""
-    content = chunk[:-_CHECKSUM]
-    if not np.array_equal(chunk[-_CHECKSUM:], checksum(content)):
-        raise OSError("the checksum is wrong")
-    return content
+    def _open(self, read_only: bool) -> zarr.Array:
+        files = zarr.storage.StorePath(_Chunks(self.path, read_only))
+        config = {"write_empty_chunks": True, "order": "C"}
+        return zarr.Array(zarr.AsyncArray(self.metadata, files, config))  # type: ignore
 
 
 def _bounds(index: Any, size: int) -> tuple[slice, Any]:
-    """The run of positions that an index touches, and the index relative to that run."""
+    """The range of positions that an index touches, and the index relative to that range."""
     if isinstance(index, slice) and index.step in (None, 1):
         start, stop, _ = index.indices(size)
         return slice(start, max(start, stop)), slice(None)
@@ -199,28 +132,41 @@ def _bounds(index: Any, size: int) -> tuple[slice, Any]:
     return slice(int(positions.min()), int(positions.max()) + 1), positions - positions.min()
 
 
-@dataclass(frozen=True)
-class StoredLabels:
-    place: StorePath
-    shape: tuple[int, ...]
-    output: StorePath  # what the user calls the store
-    dtype = np.dtype(object)
+class _Chunks(Store):
+    """The chunk files of one array, for zarr-python.
 
-    @classmethod
-    def described(
-        cls, place: StorePath, metadata: dict[str, Any], output: StorePath
-    ) -> "StoredLabels":
-        return cls(place, tuple(metadata["shape"]), output)
+    Its own stores would read an absent file as the fill value, and would let a task that outlives
+    its run create the deleted folder again.
+    """
 
-    def write(self, labels: np.ndarray) -> None:
-        content = VLenUTF8().encode(labels.astype(object))
-        codecs = [{"name": "vlen-utf8", "configuration": {}}, {"name": "crc32c"}]
-        metadata = array_metadata(self.shape, self.shape, "string", "", codecs, [self.place.name])
-        self.place.make()
-        (self.place / ROOT).write_json(metadata)
-        (self.place / "c.0").write(content + checksum(np.frombuffer(content, np.uint8)).tobytes())
+    supports_writes, supports_deletes, supports_listing = True, False, False
 
-    def __getitem__(self, index: Any) -> np.ndarray:
-        with read_errors(self.output, self.place.name):
-            content = verified(np.frombuffer((self.place / "c.0").read(), np.uint8))
-        return VLenUTF8().decode(content)[index]
+    def __init__(self, folder: StorePath, read_only: bool) -> None:
+        super().__init__(read_only=read_only)
+        self.folder = folder
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Chunks) and other.folder == self.folder
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        if not self.read_only:
+            return None  # Writers replace whole files, so there is nothing to merge with.
+        start, end = None, None
+        if isinstance(byte_range, RangeByteRequest):
+            start, end = byte_range.start, byte_range.end
+        elif isinstance(byte_range, SuffixByteRequest):
+            start = -byte_range.suffix
+        elif byte_range is not None:
+            start = byte_range.offset
+        content = await asyncio.to_thread((self.folder / key).read, start, end)
+        if not content or (end and len(content) < end - (start or 0)):
+            raise OSError(f"the file {key} is too short")
+        return prototype.buffer.from_bytes(content)
+
+    async def set(self, key: str, value: Any) -> None:
+        await asyncio.to_thread((self.folder / key).write, value.as_numpy_array().data)
+
+    def _unused(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError("Reading and writing chunks needs only `get` and `set`.")
+
+    get_partial_values = exists = delete = list = list_prefix = list_dir = _unused

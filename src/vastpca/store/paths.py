@@ -48,7 +48,7 @@ class StorePath:
         return is_url(self.location)
 
     def holds(self, other: "StorePath") -> bool:
-        """Whether the other place is this one, or lies inside it."""
+        """Whether the other path is this one, or lies inside it."""
         return (other / "").location.startswith((self / "").location)
 
     def exists(self) -> bool:
@@ -136,24 +136,26 @@ class StorePath:
 
 
 @contextmanager
-def _storage_errors(
-    place: StorePath, kind: type[VastPCAError], before: str, remedy: str
+def _translated(
+    caught: type[Exception], kind: type[VastPCAError], before: str, remedy: str
 ) -> Iterator[None]:
-    # Each cloud library has exceptions of its own, and their text can quote signed URLs.
-    foreign = Exception if place.is_remote else OSError
     try:
         yield
-    except VastPCAError:
+    except (VastPCAError, MemoryError):
         raise
-    except foreign as error:
+    except caught as error:
+        # Not chained, because the original can quote a signed URL.
         raise kind(f"{before}{reason(error)}. {remedy}") from None
 
 
 def write_errors(output: StorePath) -> AbstractContextManager[None]:
+    """Turn storage failures into OutputError. Those of cloud libraries share no base class."""
     remedy = "Check the free space and your permissions there, or give another --output."
-    return _storage_errors(output, OutputError, f"Cannot write {output}: ", remedy)
+    caught = Exception if output.is_remote else OSError
+    return _translated(caught, OutputError, f"Cannot write {output}: ", remedy)
 
 
 def read_errors(store: StorePath, part: str = "") -> AbstractContextManager[None]:
+    """Turn storage and decoding failures into InputError."""
     where = f"{part} of {store}" if part else store
-    return _storage_errors(store, InputError, f"Cannot read {where}: ", REMEDY)
+    return _translated(Exception, InputError, f"Cannot read {where}: ", REMEDY)

@@ -1,46 +1,175 @@
-"""The start of a run that writes a store: refusals, leftovers of earlier runs, and resuming."""
+"""Publishing a store: it is built in a hidden folder beside the output, and appears only whole.
 
+`check` refuses a bad output early, `begin` starts or resumes an `OutputTransaction`, and the
+transaction is then published or discarded.
+"""
+
+import io
 import json
 import os
 import re
 import uuid
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
+
+import numpy as np
 
 from vastpca.errors import InputError, OptionError, OutputError, listing
 from vastpca.runtime.processes import Owner, is_running, this_process
 from vastpca.sources.locations import expand
+from vastpca.store import completion
 from vastpca.store.paths import StorePath, write_errors
-from vastpca.store.transaction import OutputTransaction, check_replaceable, prefix
-
-__all__ = ["OutputTransaction", "begin", "check"]
 
 _FILE_NAME = re.compile(r"\.(tsv|csv|txt|xlsx|gz|zip|h5|h5ad|hdf5|npy|npz|png|pdf|html)$", re.I)
 
 
+@dataclass(frozen=True)
+class OutputTransaction:
+    """One run's hidden folder. It is a plain value, so its methods may be called on any worker."""
+
+    output: StorePath
+    run: str
+    overwrite: bool = False
+
+    @property
+    def folder(self) -> StorePath:
+        return self.output.parent / f"{_prefix(self.output)}{self.run}"
+
+    @property
+    def store(self) -> StorePath:
+        return self.folder / "store"
+
+    @property
+    def location(self) -> str:
+        """Where the Zarr group is built."""
+        return self.store.location
+
+    @property
+    def work(self) -> StorePath:
+        """For whatever the run needs and the result does not."""
+        return self.folder / "work"
+
+    def claim(self, owner: Owner, identity: dict[str, Any] | None) -> None:
+        self.folder.make()
+        (self.folder / "run.json").write_json({"owner": owner, "identity": identity})
+        self.store.make()
+        self.work.make()
+
+    def description(self) -> dict[str, Any]:
+        """The `owner` and `identity` of the last claim; empty if there was none."""
+        return (self.folder / "run.json").read_json()
+
+    def release(self) -> None:
+        """Leave the folder to be resumed or cleared, though the owner's process lives on."""
+        with write_errors(self.output):
+            if (description := self.description()).get("owner"):
+                (self.folder / "run.json").write_json(description | {"owner": {}})
+
+    def check_visible(self) -> None:
+        """Refuse unless this machine sees the folder, whose random name proves it is shared."""
+        with write_errors(self.output):
+            if not self.description():
+                raise OutputError(
+                    f"{self.output.parent} is not the same folder everywhere. Give an --output on "
+                    "storage that all workers share."
+                )
+
+    def save_checkpoint(self, key: str, arrays: list[np.ndarray]) -> None:
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
+            for index, array in enumerate(arrays):
+                with archive.open(f"{index}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
+        with write_errors(self.output):
+            self._checkpoint(key).write(content.getbuffer())
+
+    def load_checkpoint(self, key: str) -> list[np.ndarray] | None:
+        """What was saved under the key; None if it is absent or fails its checksum."""
+        torn = (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError)
+        with write_errors(self.output), suppress(*torn):
+            archive = np.load(io.BytesIO(self._checkpoint(key).read()), allow_pickle=False)
+            return [archive[name] for name in archive.files]
+        return None
+
+    def publish(self) -> None:
+        """Put the finished group at the output, and remove everything else of this run."""
+        with write_errors(self.output):
+            marker = completion.read_marker(self.output)
+            # If a worker dies just after publishing, Dask has another do it again.
+            if not (marker.get("run") == self.run and marker["complete"]):
+                self.check_visible()
+                root = completion.finished_root(self.store, self.run)
+                _check_replaceable(self.output, self.overwrite)
+                (self._copy if self.output.is_remote else self._swap)(root)
+        self.discard()
+
+    def discard(self) -> None:
+        with write_errors(self.output):
+            self.restore()
+            self.folder.remove()
+
+    def restore(self) -> None:
+        """Put the old result back, if this run stopped between the two renames of its swap."""
+        previous = self.folder / "previous"
+        if not self.output.is_remote and self.store.exists() and not self.output.exists():
+            with suppress(FileNotFoundError):
+                previous.rename(self.output)
+
+    def _swap(self, root: dict[str, Any]) -> None:
+        (self.store / completion.ROOT).write_json(root)
+        try:
+            if self.output.exists():
+                self.output.rename(self.folder / "previous")
+            self.store.rename(self.output)
+        finally:
+            self.restore()
+
+    def _copy(self, root: dict[str, Any]) -> None:
+        """Object storage cannot rename, so readers are turned away until the root is written."""
+        marker = completion.read_marker(self.output)
+        if marker and not marker["complete"] and marker["run"] != self.run:
+            rival = OutputTransaction(self.output, marker["run"])
+            if rival.description():
+                raise OutputError(
+                    f"Another run is writing {self.output}. If it has stopped, remove "
+                    f"{rival.folder} and run again."
+                )
+        members = marker.get("members", {}) | completion.marker_of(root)["members"]
+        (self.output / completion.ROOT).write_json(completion.unfinished_root(self.run, members))
+        self.output.remove_files([name for name in self.output.sizes() if name != completion.ROOT])
+        self.store.copy_files([n for n in self.store.sizes() if n != completion.ROOT], self.output)
+        (self.output / completion.ROOT).write_json(root)
+
+    def _checkpoint(self, key: str) -> StorePath:
+        return self.work / f"{quote(key, safe='')}.npz"
+
+
 def check(output: str, *, inputs: Sequence[str], overwrite: bool) -> None:
     """Refuse an output that may not or cannot be written. Nothing is changed."""
-    place = StorePath.resolved(output)
+    target = StorePath.resolved(output)
     for source in map(StorePath.resolved, _matches(inputs)):
-        if place.holds(source) or source.holds(place):
+        if target.holds(source) or source.holds(target):
             raise OutputError(
-                f"The output {place} overlaps the input {source}. Give an --output outside it."
+                f"The output {target} overlaps the input {source}. Give an --output outside it."
             )
-    if place.parent.location.endswith(":/"):
-        raise OutputError(f"{place} is a whole bucket. Give an --output inside it.")
-    with write_errors(place):
-        check_replaceable(place, overwrite)
-        if suffix := _FILE_NAME.search(place.name):
+    if target.parent.location.endswith(":/"):
+        raise OutputError(f"{target} is a whole bucket. Give an --output inside it.")
+    with write_errors(target):
+        _check_replaceable(target, overwrite)
+        if suffix := _FILE_NAME.search(target.name):
             raise OutputError(
-                f"{place} would be a Zarr store, and not a {suffix[0]} file. End --output in .zarr."
+                f"{target} would be a Zarr store, not a {suffix[0]} file. End --output in .zarr."
             )
-        if not place.is_remote:
-            above = next(path for path in Path(place.location).parents if path.exists())
+        if not target.is_remote:
+            above = next(path for path in Path(target.location).parents if path.exists())
             if not (above.is_dir() and os.access(above, os.W_OK | os.X_OK)):
                 raise OutputError(
-                    f"Cannot write {place}: {above} is not a writable folder. Give another "
+                    f"Cannot write {target}: {above} is not a writable folder. Give another "
                     "--output."
                 )
 
@@ -54,23 +183,23 @@ def begin(
     identity: dict[str, Any] | None = None,
     owner: Owner | None = None,
 ) -> OutputTransaction:
-    """Make this run's staging place, or with `resume` take over that of a stopped run.
+    """Create this run's hidden folder, or with `resume` take over that of a stopped run.
 
     `identity` is JSON that must be equal for a run to be resumed; a run without one never is.
     `owner` is the driver's `this_process()`, for when this is called on a worker.
     """
-    place = StorePath.resolved(output)
+    target = StorePath.resolved(output)
     identity = json.loads(json.dumps(identity))
-    with write_errors(place):
-        earlier = _earlier_runs(place)
+    with write_errors(target):
+        earlier = _earlier_runs(target)
         stopped = [run for run, about in earlier.items() if is_running(about["owner"]) is False]
         for run in stopped:
-            OutputTransaction(place, run).restore()
+            OutputTransaction(target, run).restore()
         check(output, inputs=inputs, overwrite=overwrite)
-        resumed = _resumable(place, earlier, identity) if resume and identity else None
+        resumed = _resumable(target, earlier, identity) if resume and identity else None
         for run in set(stopped) - {resumed}:
-            OutputTransaction(place, run).discard()
-        transaction = OutputTransaction(place, resumed or uuid.uuid4().hex[:16], overwrite)
+            OutputTransaction(target, run).discard()
+        transaction = OutputTransaction(target, resumed or uuid.uuid4().hex[:16], overwrite)
         try:
             transaction.claim(owner or this_process(), identity)
         except OSError:
@@ -88,8 +217,8 @@ def _matches(inputs: Sequence[str]) -> Iterator[str]:
 
 
 def _earlier_runs(output: StorePath) -> dict[str, dict[str, Any]]:
-    """The description of each run that has a place here. Half-removed places are cleared."""
-    pattern = re.compile(re.escape(prefix(output)) + "([0-9a-f]{16})")
+    """The description of each run that has a hidden folder here. Half-removed ones are cleared."""
+    pattern = re.compile(re.escape(_prefix(output)) + "([0-9a-f]{16})")
     runs = [match[1] for name in output.parent.names() if (match := pattern.fullmatch(name))]
     found = {}
     for transaction in (OutputTransaction(output, run) for run in runs):
@@ -127,3 +256,27 @@ def _changes(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
             yield from _changes(old.get(key), new.get(key), (*path, key))
     elif old != new:
         yield f"{path[1]} ({path[0]})" if len(path) == 2 else "".join(path) or "the job"
+
+
+def _prefix(output: StorePath) -> str:
+    return f".{output.name}.vastpca-"
+
+
+def _check_replaceable(output: StorePath, overwrite: bool) -> None:
+    """Refuse unless the output is absent, or may be replaced and holds only what vastpca wrote."""
+    if not output.exists():
+        return
+    marker = completion.read_marker(output)
+    names = [name for name in output.names() if not completion.is_litter(name)]
+    if not marker and (names or output.is_file()):
+        raise OutputError(
+            f"{output} exists and vastpca did not write it, so not even --overwrite replaces it. "
+            "Give another --output."
+        )
+    if foreign := sorted(set(names) - {completion.ROOT, *marker.get("members", ())}):
+        raise OutputError(
+            f"{output} holds {listing(foreign)}, which vastpca did not write and will not delete. "
+            "Move that away, or give another --output."
+        )
+    if not overwrite and marker.get("complete", True):
+        raise OutputError(f"{output} exists. Add --overwrite to replace it.")

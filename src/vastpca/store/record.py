@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ DIMENSIONS = {
     "feature": ("feature",),
     "component": ("component",),
 }
-# What only some fits need, to repeat their preprocessing on other data.
+# What format 1 stored for some fits, to repeat their preprocessing on other data.
 OPTIONAL_DIMENSIONS = {
     "sample_mean": ("sample",),
     "factor": ("feature",),
@@ -37,6 +37,42 @@ OPTIONAL_DIMENSIONS = {
 ALL_DIMENSIONS = DIMENSIONS | OPTIONAL_DIMENSIONS
 
 
+class InputSummary(TypedDict):
+    """What was understood of one input: the fields of `collection.dataset.Part`."""
+
+    name: str
+    format: str
+    dataset: str | None
+    n_samples: int
+    n_features: int
+    samples: str
+    evidence: str
+    features_kept: int
+    log: str | None
+
+
+class Attributes(TypedDict, total=False):
+    """How a store came about, as JSON. docs/store.md says which kinds of store have which key."""
+
+    format_version: int
+    total_variance: float
+    solver: str
+    precision: str
+    passes: int
+    seconds: float
+    options: dict[str, Any]
+    command: str | None
+    preprocessing: list[dict[str, Any]]
+    inputs: list[InputSummary]
+    input_locations: list[dict[str, str]] | None
+    fingerprints: dict[str, Any]
+    notes: list[str]
+    missing_values: int
+    value_scales: list[Any]
+    coverage: float
+    versions: dict[str, str]
+
+
 class Record:
     """The arrays of `DIMENSIONS`, the sample sheet, and the attributes that tell how they arose.
 
@@ -47,11 +83,12 @@ class Record:
     def __init__(
         self,
         arrays: Mapping[str, Any],
-        attrs: dict[str, Any],
+        attrs: Mapping[str, Any],
         sheet: Any = None,
         location: str | None = None,
     ) -> None:
-        self.arrays, self.attrs, self.location, self._sheet = arrays, attrs, location, sheet
+        self.arrays, self.location, self._sheet = arrays, location, sheet
+        self.attrs = cast(Attributes, attrs)
 
     @property
     def n_samples(self) -> int:

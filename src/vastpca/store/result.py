@@ -1,25 +1,30 @@
-"""A record as a Zarr group: writing it into a staging place, and opening it again."""
+"""A record as a Zarr group: writing it inside a transaction, and opening it again."""
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+import zarr
 from numpy.typing import DTypeLike
 
 from vastpca.errors import InputError, OutputError, listing
+from vastpca.formats.containers.frames_in_zarr import read_frame, write_frame
 from vastpca.sources.locations import zarr_store
 from vastpca.store import completion
-from vastpca.store.arrays import StoredArray, StoredLabels
+from vastpca.store.arrays import StoredArray
 from vastpca.store.paths import REMEDY, StorePath, read_errors, write_errors
+from vastpca.store.publishing import OutputTransaction
 from vastpca.store.record import ALL_DIMENSIONS, Record
-from vastpca.store.transaction import OutputTransaction
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _CHUNK_CELLS = 4_000_000
+_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 T = TypeVar("T")
 
 
@@ -30,58 +35,70 @@ def create_array(
     dtype: DTypeLike,
     chunk_rows: int,
 ) -> StoredArray:
-    """An array for tasks to fill. A name outside `ALL_DIMENSIONS` is not published.
+    """A vector or matrix for tasks to fill. A name outside `ALL_DIMENSIONS` is not published.
 
     An earlier array of that name is replaced, unless its layout is the same: a resumed run
     finds what its finished passes wrote.
     """
-    place = (transaction.store if name in ALL_DIMENSIONS else transaction.work) / name
-    shape = tuple(map(int, shape))
-    chunk_rows = max(1, min(int(chunk_rows), shape[0]))
-    array = StoredArray(place, shape, np.dtype(dtype), chunk_rows, transaction.output)
-    array.create(ALL_DIMENSIONS.get(name))
-    return array
+    path = (transaction.store if name in ALL_DIMENSIONS else transaction.work) / name
+    block, names = (min(chunk_rows, shape[0]), *shape[1:]), ALL_DIMENSIONS.get(name)
+    return StoredArray.create(
+        path, transaction.output, shape, np.dtype(dtype), block, names, by_column=len(shape) == 2
+    )
 
 
 def write_record(
     transaction: OutputTransaction,
     arrays: Mapping[str, Any],
-    attrs: dict[str, Any],
+    attrs: Mapping[str, Any],
     sheet: pd.DataFrame | None,
 ) -> None:
-    """Write the arrays that tasks did not, the sheet and the attributes."""
+    """Write the arrays that tasks did not, the sheet and the attributes.
+
+    An array's name is in `ALL_DIMENSIONS`, or is `preprocessing/STEP/NAME`.
+    """
     store = transaction.store
     with write_errors(transaction.output):
         for name, values in arrays.items():
             if not isinstance(values, StoredArray):
-                _write_array(transaction, name, values)
+                _write_array(transaction, name, np.asarray(values))
         for name in ALL_DIMENSIONS:
             from_tasks = isinstance(arrays.get(name), StoredArray | None)
             if from_tasks and (metadata := (store / name / completion.ROOT).read_json()):
-                _check_complete(StoredArray.described(store / name, metadata, transaction.output))
-        attributes = attrs | {"format_version": FORMAT_VERSION}
-        root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-        (store / completion.ROOT).write_json(root)
+                _check_complete(StoredArray(store / name, metadata, transaction.output))
+        attributes = {**attrs, "format_version": FORMAT_VERSION}
+        (store / completion.ROOT).write_json(_GROUP | {"attributes": attributes})
         if sheet is not None and len(sheet.columns):
-            from vastpca.formats.containers.frames_in_zarr import write_frame
-
             write_frame(_sheet_group(store, "a"), sheet)
 
 
 def open_record(location: str | os.PathLike, run: str | None = None) -> Record:
-    """The result in a store, if given only that of this run. Arrays are read when used."""
+    """The result of a fit; with `run`, only that run's. Arrays are read when used."""
+    record = open_store(location, run)
+    if "loadings" not in record.arrays:
+        raise _no_result(StorePath.resolved(location))
+    return record
+
+
+def open_store(location: str | os.PathLike, run: str | None = None) -> Record:
+    """The arrays, attributes and sheet of any store that vastpca wrote, such as `convert`'s."""
     store = StorePath.resolved(location)
     with read_errors(store):
         root = (store / completion.ROOT).read_json()
-        _check_result(store, root)
-        version = _Version(store, run or completion.mark_of(root)["run"])
-        version.read(partial(_check_sizes, store, completion.mark_of(root)["members"]))
+        _check_finished(store, root)
+        marker = completion.marker_of(root)
+        version = _Version(store, run or marker["run"])
+        version.read(partial(_check_sizes, store, marker["members"]))
     attrs = {key: value for key, value in root["attributes"].items() if key != "vastpca"}
     nodes = root["consolidated_metadata"]["metadata"]
-    arrays = {}
-    for name in (name for name in ALL_DIMENSIONS if name in nodes):
-        kind = StoredLabels if nodes[name]["data_type"] == "string" else StoredArray
-        arrays[name] = _Guarded(kind.described(store / name, nodes[name], store), version)
+    names = [name for name in (*ALL_DIMENSIONS, "X") if name in nodes]
+    names += [
+        name for name in nodes if name.startswith("preprocessing/") and "shape" in nodes[name]
+    ]
+    arrays = {
+        name: _VersionedArray(StoredArray(store / name, nodes[name], store), version)
+        for name in names
+    }
     sheet = partial(version.read, partial(_read_sheet, store)) if "sheet" in nodes else None
     return Record(arrays, attrs, sheet, store.location)
 
@@ -89,60 +106,64 @@ def open_record(location: str | os.PathLike, run: str | None = None) -> Record:
 def load_record(location: str | os.PathLike, run: str | None = None) -> Record:
     """The whole result in memory, for a client that cannot see the store."""
     lazy = open_record(location, run)
-    arrays = {name: array[:] for name, array in lazy.arrays.items()}
+    arrays = {name: array[...] for name, array in lazy.arrays.items()}
     return Record(arrays, lazy.attrs, lazy.sheet.reset_index(drop=True), lazy.location)
 
 
-def _write_array(transaction: OutputTransaction, name: str, values: Any) -> None:
-    values = np.asarray(values)
-    if values.dtype.kind in "fiub":
-        chunk_rows = _CHUNK_CELLS // max(1, values[:1].size)
-        array = create_array(transaction, name, values.shape, values.dtype, chunk_rows)
-        array.write(slice(None), values)
-    else:
-        StoredLabels(transaction.store / name, values.shape, transaction.output).write(values)
+def _write_array(transaction: OutputTransaction, name: str, values: np.ndarray) -> None:
+    for group in PurePosixPath(name).parents[:-1]:
+        (transaction.store / str(group)).make()
+        (transaction.store / str(group) / completion.ROOT).write_json(_GROUP)
+    rows = _CHUNK_CELLS // max(1, math.prod(values.shape[1:]))
+    block = (*(min(rows, size) for size in values.shape[:1]), *values.shape[1:])
+    path, names = transaction.store / name, ALL_DIMENSIONS.get(name)
+    by_column = bool(names) and values.ndim == 2
+    array = StoredArray.create(
+        path, transaction.output, values.shape, values.dtype, block, names, by_column=by_column
+    )
+    array.write((), values)
 
 
 def _check_complete(array: StoredArray) -> None:
     if not array.is_complete():
         raise OutputError(
-            f"Parts of {array.place.name} are missing from {array.place}. Check that all workers "
+            f"Parts of {array.path.name} are missing from {array.path}. Check that all workers "
             "share that storage, and run again without --resume."
         )
 
 
 def _sheet_group(store: StorePath, mode: Any) -> Any:
-    import zarr
-
     files = zarr_store((store / "sheet").location, read_only=mode == "r")
     return zarr.open_group(files, mode=mode, zarr_format=3, use_consolidated=False)
 
 
 def _read_sheet(store: StorePath) -> pd.DataFrame:
-    from vastpca.formats.containers.frames_in_zarr import read_frame
-
     with read_errors(store, "the sheet"):
         return read_frame(_sheet_group(store, "r"))
 
 
-def _check_result(store: StorePath, root: dict[str, Any]) -> None:
-    mark = completion.mark_of(root)
+def _check_finished(store: StorePath, root: dict[str, Any]) -> None:
+    marker = completion.marker_of(root)
     if not root and not store.exists():
         raise InputError(f"There is no result at {store}. Give the --output of a finished fit.")
-    if mark and not mark.get("complete"):
+    if marker and not marker.get("complete"):
         raise InputError(f"{store} is unfinished. Wait for its run, or repeat it with --resume.")
-    version = root["attributes"].get("format_version") if mark else None
+    version = root["attributes"].get("format_version") if marker else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(
             f"{store} has format {version}, and this vastpca reads up to {FORMAT_VERSION}. "
             "Upgrade vastpca."
         )
-    if version is None or "loadings" not in mark.get("members", ()):
-        raise InputError(
-            f"{store} is not a finished vastpca result. Give the --output of `vastpca fit`."
-        )
+    if version is None:
+        raise _no_result(store)
     if not root.get("consolidated_metadata"):
         raise InputError(f"{store} is damaged: its list of arrays is gone. {REMEDY}")
+
+
+def _no_result(store: StorePath) -> InputError:
+    return InputError(
+        f"{store} is not a finished vastpca result. Give the --output of `vastpca fit`."
+    )
 
 
 def _check_sizes(store: StorePath, written: dict[str, int]) -> None:
@@ -155,7 +176,7 @@ def _check_sizes(store: StorePath, written: dict[str, int]) -> None:
 
 @dataclass(frozen=True)
 class _Version:
-    """The result that one run left at a place where later runs may leave theirs."""
+    """The store that one run wrote. A later run may replace it at any time."""
 
     store: StorePath
     run: str
@@ -164,19 +185,19 @@ class _Version:
         try:
             return reader()
         finally:
-            # Checked afterwards: if the mark is still there, so was everything just read.
+            # Checked afterwards: if the marker is still there, so was everything just read.
             with read_errors(self.store):
-                if completion.read_mark(self.store).get("run") != self.run:
+                if completion.read_marker(self.store).get("run") != self.run:
                     raise InputError(
                         f"{self.store} was replaced or removed after it was opened. Open it again."
                     )
 
 
-class _Guarded:
-    """An array of one version of a store."""
+class _VersionedArray:
+    """An array that refuses to be read once its store was replaced."""
 
-    def __init__(self, array: StoredArray | StoredLabels, version: _Version) -> None:
-        self.shape, self.dtype = array.shape, array.dtype
+    def __init__(self, array: StoredArray, version: _Version) -> None:
+        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
         self._array, self._version = array, version
 
     def __len__(self) -> int:
@@ -186,4 +207,4 @@ class _Guarded:
         return self._version.read(lambda: self._array[index])
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:], dtype)
+        return np.asarray(self[...], dtype)

@@ -1,12 +1,12 @@
 """Any matrix as a labelled, checksummed Zarr store that is cheap to read along either axis."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numcodecs import Blosc
 
 from vastpca.errors import BudgetError
 from vastpca.kernels.buffers import Buffers
@@ -14,9 +14,7 @@ from vastpca.runtime.progress import size_text
 from vastpca.sources.base import Source
 from vastpca.sources.pieces import along, cut
 from vastpca.sources.scratch import tile_bytes
-from vastpca.store.arrays import array_metadata, checksum
-from vastpca.store.completion import ROOT
-from vastpca.store.paths import StorePath, write_errors
+from vastpca.store.arrays import StoredArray
 from vastpca.store.result import write_record
 from vastpca.streaming.rechunk import LEAST_TILE_BYTES, Tiling, staged
 from vastpca.workflows.job import Job
@@ -31,33 +29,40 @@ def write_matrix(
     samples: pd.Index,
     features: pd.Index,
     sheet: pd.DataFrame | None,
-    attrs: dict[str, Any],
+    attrs: Mapping[str, Any],
     job: Job,
+    arrays: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write samples x features to the job's output, which appears only once it is complete."""
+    """Write samples x features to the job's output, which appears only once it is complete.
+
+    `arrays` are those of the preprocessing steps.
+    """
     runtime, chunks = job.runtime, chunk_shape(source.shape)
     # The rest is for the labels and the sheet, and for memory that is freed but not returned.
-    room, threads = int(0.7 * job.room), runtime.resources().threads
+    budget, threads = int(0.7 * job.room), runtime.resources().threads
     with job.publishing() as transaction:
-        tiling = _tiling(source, chunks, room, threads)
+        tiling = _tiling(source, chunks, budget, threads)
         if tiling is None or _rereads(source, tiling.tile) > MOST_REREADS:
-            source = staged(source, runtime, job.scratch, room, threads)
-            tiling = _tiling(source, chunks, room, threads)
+            source = staged(source, runtime, job.scratch, budget, threads)
+            tiling = _tiling(source, chunks, budget, threads)
         if tiling is None:
             least = size_text(_task_bytes(source, chunks, chunks))
             raise BudgetError(
-                f"Writing one chunk takes {least}, and {size_text(room)} is free. Raise --memory."
+                f"Writing one chunk takes {least}, and {size_text(budget)} is free. Raise --memory."
             )
-        # Whole numbers and zeros shrink enough to repay the slower codec; measurements do not.
-        codec = "lz4" if source.density is None and source.dtype.kind == "f" else "zstd"
-        array = _Array(
-            transaction.store / "X", source.shape, source.dtype, chunks, codec, transaction.output
-        )
-        runtime.call(array.create)
-        tiling.map("writing", array.write, runtime)
-        runtime.call(
-            write_record, transaction, {"sample": samples, "feature": features}, attrs, sheet
-        )
+        create = partial(StoredArray.create, compressor=_blosc(source))
+        layout = source.shape, source.dtype, chunks, ("sample", "feature")
+        array = runtime.call(create, transaction.store / "X", transaction.output, *layout)
+        tiling.map("writing", partial(_write_tile, array), runtime)
+        labels = {"sample": samples, "feature": features}
+        runtime.call(write_record, transaction, {**labels, **(arrays or {})}, attrs, sheet)
+
+
+def _blosc(source: Source) -> dict[str, Any]:
+    # Integers and zeros shrink enough to repay the slower codec; measurements do not.
+    name = "lz4" if source.density is None and source.dtype.kind == "f" else "zstd"
+    settings = {"cname": name, "clevel": 1, "shuffle": "shuffle", "typesize": source.dtype.itemsize}
+    return {"name": "blosc", "configuration": settings | {"blocksize": 0}}
 
 
 def chunk_shape(shape: tuple[int, int]) -> tuple[int, int]:
@@ -72,9 +77,9 @@ def _evened(length: int, most: int) -> int:
     return math.ceil(length / math.ceil(length / most))
 
 
-def _tiling(source: Source, chunks: tuple[int, int], room: int, threads: int) -> Tiling | None:
+def _tiling(source: Source, chunks: tuple[int, int], budget: int, threads: int) -> Tiling | None:
     """Tiles of whole output chunks, so each has one writer, grown to cover the input's chunks."""
-    threads = min(threads, room // _task_bytes(source, chunks, chunks))
+    threads = min(threads, budget // _task_bytes(source, chunks, chunks))
     if not threads:
         return None
     tile = chunks
@@ -86,7 +91,7 @@ def _tiling(source: Source, chunks: tuple[int, int], room: int, threads: int) ->
         larger = [
             shape
             for shape in larger
-            if shape != tile and _task_bytes(source, shape, chunks) <= room / threads
+            if shape != tile and _task_bytes(source, shape, chunks) <= budget / threads
         ]
         if not larger:
             break
@@ -106,48 +111,16 @@ def _task_bytes(source: Source, tile: tuple[int, int], chunks: tuple[int, int]) 
     return tile_bytes(source, *tile) + 4 * math.prod(chunks) * source.dtype.itemsize
 
 
-@dataclass(frozen=True)
-class _Array:
-    """The matrix in the store. Its chunks are encoded here, outside zarr-python's event loop."""
-
-    place: StorePath
-    shape: tuple[int, int]
-    dtype: np.dtype
-    chunks: tuple[int, int]
-    codec: str
-    output: StorePath  # what the user calls the store
-
-    def create(self) -> None:
-        blosc = {"cname": self.codec, "clevel": 1, "shuffle": "shuffle", "blocksize": 0}
-        codecs = [
-            {"name": "bytes", "configuration": {"endian": "little"}},
-            {"name": "blosc", "configuration": blosc | {"typesize": self.dtype.itemsize}},
-            {"name": "crc32c"},
-        ]
-        fill = "NaN" if self.dtype.kind == "f" else 0
-        shape, dimensions = [int(length) for length in self.shape], ("sample", "feature")
-        metadata = array_metadata(shape, self.chunks, self.dtype.name, fill, codecs, dimensions)
-        with write_errors(self.output):
-            self.place.make()
-            (self.place / ROOT).write_json(metadata)
-
-    def write(self, source: Source, rows: slice, columns: slice, buffers: Buffers) -> None:
-        """Every chunk of a tile, even one of zeros: an absent chunk must mean a damaged store."""
-        values: Any = source.read(rows, columns, buffers["tile"])
-        is_dense = isinstance(values, np.ndarray)
-        values = values if is_dense else values.tocsr()
-        chunk = buffers.array(self.chunks, self.dtype.newbyteorder("<"))
-        blosc, (tall, wide) = Blosc(self.codec, 1, Blosc.SHUFFLE), self.chunks
-        for row, down in enumerate(cut(slice(0, values.shape[0]), tall), rows.start // tall):
-            band = values[down] if is_dense else values[down].tocsc()
-            for column, across in enumerate(
-                cut(slice(0, band.shape[1]), wide), columns.start // wide
-            ):
-                piece = band[:, across] if is_dense else band[:, across].toarray()
-                if piece.shape != self.chunks:
-                    chunk.fill(0)
-                chunk[: piece.shape[0], : piece.shape[1]] = piece
-                content = blosc.encode(chunk)
-                content += checksum(np.frombuffer(content, np.uint8)).tobytes()
-                with write_errors(self.output):
-                    (self.place / f"c.{row}.{column}").write(content)
+def _write_tile(
+    array: StoredArray, source: Source, rows: slice, columns: slice, buffers: Buffers
+) -> None:
+    """One chunk at a time, so that a sparse tile is never dense as a whole."""
+    values: Any = source.read(rows, columns, buffers["tile"])
+    is_dense = isinstance(values, np.ndarray)
+    values = values if is_dense else values.tocsr()
+    for down in cut(rows, array.block[0]):
+        band = values[down.start - rows.start : down.stop - rows.start]
+        band = band if is_dense else band.tocsc()
+        for across in cut(columns, array.block[1]):
+            chunk = band[:, across.start - columns.start : across.stop - columns.start]
+            array.write((down, across), chunk if is_dense else chunk.toarray())
