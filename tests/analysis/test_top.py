@@ -4,7 +4,7 @@ import pytest
 
 import vastpca
 from vastpca.analysis.contributions import score_breakdown
-from vastpca.analysis.lookup import component_index, feature_index, sample_index
+from vastpca.analysis.lookup import component_index, sample_index
 from vastpca.errors import OptionError
 
 
@@ -52,7 +52,7 @@ def test_a_breakdown_adds_up_to_the_score(arrests, data):
     [
         (component_index, 0, "PC1 to PC5"),
         (component_index, "PC6", "larger -k"),
-        (feature_index, "FLAT", "Did you mean 'flat'"),
+        (sample_index, "S12", "Did you mean 's12'"),
         (sample_index, "nobody", "Choose from s0, s1"),
     ],
 )
@@ -63,4 +63,4 @@ def test_unknown_names_get_a_hint(degenerate, find, name, message):
 
 def test_unlabelled_axes_are_found_by_position():
     record = vastpca.fit(np.eye(4)).record
-    assert sample_index(record, 3) == feature_index(record, "3") == 3
+    assert sample_index(record, 3) == sample_index(record, "3") == 3

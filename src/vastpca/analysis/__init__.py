@@ -1,1 +1,1 @@
-"""Questions asked of a result, one a file."""
+"""Statistics and tables that are computed from a result, without reading the data."""

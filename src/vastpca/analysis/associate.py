@@ -1,4 +1,4 @@
-"""Which sheet columns do the components follow, and which columns follow each other?"""
+"""Tests of the components against the sample sheet's columns, and of those among themselves."""
 
 from collections.abc import Iterable
 from itertools import combinations
@@ -19,11 +19,11 @@ class _Variable(NamedTuple):
     name: str
     kind: str
     values: np.ndarray  # numbers, or the codes 0, 1, ... of categories
-    known: np.ndarray
+    present: np.ndarray  # Boolean: the samples that have a value
 
 
-class _Link(NamedTuple):
-    """How closely two variables go together. The default is for a pair that cannot be tested."""
+class _Test(NamedTuple):
+    """The test of two variables on `n` samples. The defaults stand for an untestable pair."""
 
     n: int
     r2: float = 0.0
@@ -41,14 +41,14 @@ def associate(
     the `n` samples that have a value.
     """
     variables, notes = _variables(sheet_of(record, sheet), categorical, numeric)
-    everyone = np.ones(record.n_samples, dtype=bool)
-    pairs, links = [], []
+    all_samples = np.ones(record.n_samples, dtype=bool)
+    pairs, tests = [], []
     for index in range(n_nonzero(record) if variables else 0):
         scores = record.column("scores", index).astype(np.float64)
-        component = _Variable(record.components[index], NUMBER, scores, everyone)
+        component = _Variable(record.components[index], NUMBER, scores, all_samples)
         pairs += [(component.name, variable.name, variable.kind) for variable in variables]
-        links += [_link(component, variable) for variable in variables]
-    table = _table(pairs, ["component", "variable", "treated_as"], links, notes)
+        tests += [_test(component, variable) for variable in variables]
+    table = _table(pairs, ["component", "variable", "treated_as"], tests, notes)
     return table[["component", "variable", "r2", "p", "q", "treated_as", "n", "r"]]
 
 
@@ -63,8 +63,8 @@ def confounding(
     variables, notes = _variables(sheet_of(record, sheet), categorical, numeric)
     pairs = list(combinations(variables, 2))
     names = [(one.name, other.name, f"{one.kind} x {other.kind}") for one, other in pairs]
-    links = [_link(*pair) for pair in pairs]
-    table = _table(names, ["variable", "other", "treated_as"], links, notes)
+    tests = [_test(*pair) for pair in pairs]
+    table = _table(names, ["variable", "other", "treated_as"], tests, notes)
     table["confounded"] = np.select(
         [table.r2 > 1 - 1e-9, (table.q < 0.05) & (table.r2 >= 0.1)], ["fully", "partly"], "no"
     )
@@ -75,7 +75,7 @@ def confounding(
 def _variables(
     sheet: pd.DataFrame, categorical: Iterable[str], numeric: Iterable[str]
 ) -> tuple[list[_Variable], list[str]]:
-    """The usable columns, and sentences on how all were treated."""
+    """The usable columns, and notes that say how each column was treated."""
     variables, names = [], dict[str, list[str]]()
     for name, kind in kinds_of(sheet, categorical, numeric).items():
         names.setdefault(kind, []).append(name)
@@ -94,56 +94,56 @@ def _variables(
 
 
 def _table(
-    pairs: list[tuple[str, str, str]], headings: list[str], links: list[_Link], notes: list[str]
+    pairs: list[tuple[str, str, str]], headings: list[str], tests: list[_Test], notes: list[str]
 ) -> pd.DataFrame:
-    measures = pd.DataFrame(links, columns=_Link._fields, dtype=float).astype({"n": int})
+    measures = pd.DataFrame(tests, columns=_Test._fields, dtype=float).astype({"n": int})
     table = pd.DataFrame(pairs, columns=headings).join(measures)
     table["q"] = false_discovery_rates(table.p)
     table.attrs["notes"] = notes
     return table
 
 
-def _link(one: _Variable, other: _Variable) -> _Link:
+def _test(one: _Variable, other: _Variable) -> _Test:
     if one.kind == CATEGORY:
         one, other = other, one
-    known = one.known & other.known
-    x, y = (one.values, other.values) if known.all() else (one.values[known], other.values[known])
+    both = one.present & other.present
+    x, y = (one.values, other.values) if both.all() else (one.values[both], other.values[both])
     if len(x) < 3 or x.min() == x.max() or y.min() == y.max():
-        return _Link(len(x))
+        return _Test(len(x))
     if one.kind == CATEGORY:
-        return _cramer(x, y)
-    return _eta(x, y) if other.kind == CATEGORY else _pearson(x, y)
+        return _chi_squared(x, y)
+    return _anova(x, y) if other.kind == CATEGORY else _pearson(x, y)
 
 
-def _unit(numbers: np.ndarray) -> np.ndarray:
+def _standardized(numbers: np.ndarray) -> np.ndarray:
     centred = numbers - numbers.mean()
     centred /= np.linalg.norm(centred)
     return centred
 
 
-def _f_test(r2: float, n: int, terms: int) -> _Link:
-    r2, residual_terms = min(r2, 1.0), n - terms - 1
-    if residual_terms < 1:
-        return _Link(n)
-    return _Link(n, r2, betainc(residual_terms / 2, terms / 2, 1 - r2))
+def _f_test(r2: float, n: int, df: int) -> _Test:
+    r2, residual_df = min(r2, 1.0), n - df - 1
+    if residual_df < 1:
+        return _Test(n)
+    return _Test(n, r2, betainc(residual_df / 2, df / 2, 1 - r2))
 
 
-def _pearson(x: np.ndarray, y: np.ndarray) -> _Link:
-    r = float(np.clip(_unit(x) @ _unit(y), -1, 1))
+def _pearson(x: np.ndarray, y: np.ndarray) -> _Test:
+    r = float(np.clip(_standardized(x) @ _standardized(y), -1, 1))
     return _f_test(r**2, len(x), 1)._replace(r=r)
 
 
-def _eta(numbers: np.ndarray, codes: np.ndarray) -> _Link:
-    sizes, sums = np.bincount(codes), np.bincount(codes, _unit(numbers))
+def _anova(numbers: np.ndarray, codes: np.ndarray) -> _Test:
+    sizes, sums = np.bincount(codes), np.bincount(codes, _standardized(numbers))
     return _f_test(float(sums**2 @ reciprocal(sizes)), len(codes), int(np.count_nonzero(sizes)) - 1)
 
 
-def _cramer(rows: np.ndarray, columns: np.ndarray) -> _Link:
+def _chi_squared(rows: np.ndarray, columns: np.ndarray) -> _Test:
     row_sizes, column_sizes = np.bincount(rows), np.bincount(columns)
     # Only occupied cells are counted: the whole table could be larger than memory.
     cells = pd.Series(rows * len(column_sizes) + columns).value_counts(sort=False)
     row, column = np.divmod(cells.index.to_numpy(), len(column_sizes))
     phi2 = max(np.sum(cells.to_numpy() ** 2 / (row_sizes[row] * column_sizes[column])) - 1, 0)
-    terms = np.count_nonzero(row_sizes) - 1, np.count_nonzero(column_sizes) - 1
-    p = chdtrc(terms[0] * terms[1], len(rows) * phi2)
-    return _Link(len(rows), min(phi2 / min(terms), 1.0), p)
+    df = np.count_nonzero(row_sizes) - 1, np.count_nonzero(column_sizes) - 1
+    p = chdtrc(df[0] * df[1], len(rows) * phi2)
+    return _Test(len(rows), min(phi2 / min(df), 1.0), p)

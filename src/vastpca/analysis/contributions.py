@@ -1,7 +1,4 @@
-"""How closely does each feature or sample follow each component, and how much does it add?
-
-Which features drive a component, or one sample's score on it?
-"""
+"""What each feature or sample has to do with a component: correlations, cos2, top features."""
 
 import numpy as np
 import pandas as pd

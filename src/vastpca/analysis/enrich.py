@@ -1,4 +1,4 @@
-"""Which gene sets gather at the ends of a component, and how active is each in each sample?"""
+"""Gene sets against the loadings, and each set's activity in each sample."""
 
 from collections.abc import Iterable, Mapping
 from itertools import chain
@@ -20,11 +20,11 @@ from vastpca.store.record import Record
 
 GeneSets = FilePath | Mapping[str, Iterable[object]]
 
-_MOST_ACTIVITIES = 100_000_000
+_MAX_ACTIVITIES = 100_000_000
 
 
-class _Matched(NamedTuple):
-    """Gene sets laid over the genes of a result, each gene once."""
+class _MatchedSets(NamedTuple):
+    """The sets that have enough members among a result's genes. Each gene is listed once."""
 
     names: pd.Index
     membership: csr_array  # sets x genes, of ones
@@ -84,10 +84,10 @@ def set_activity(
         members = {name: members[known[label_index(known, name, "set")]] for name in only}
     names, membership, weights, notes = _match(record, members, min_size)
     samples = record.loadings if is_transposed(record) else record.scores
-    if len(samples) * len(names) > _MOST_ACTIVITIES:
+    if len(samples) * len(names) > _MAX_ACTIVITIES:
         raise BudgetError(
             f"{len(samples):,} samples x {len(names):,} sets is more than the limit of "
-            f"{_MOST_ACTIVITIES:,} activities. Name the sets that you need with --only."
+            f"{_MAX_ACTIVITIES:,} activities. Name the sets that you need with --only."
         )
     means = membership @ weights.to_numpy() / membership.sum(axis=1)[:, None]
     means *= np.isin(np.arange(record.n_components), chosen)
@@ -114,15 +114,16 @@ def _gene_weights(record: Record) -> pd.DataFrame:
     return weights.groupby(weights.index.astype(str), sort=False).mean()
 
 
-def _match(record: Record, sets: Mapping[str, list[str]], min_size: int) -> _Matched:
+def _match(record: Record, sets: Mapping[str, list[str]], min_size: int) -> _MatchedSets:
     weights = _gene_weights(record)
     members = pd.Index(chain.from_iterable(sets.values()), dtype=object)
-    owners = np.repeat(np.arange(len(sets)), [len(ids) for ids in sets.values()])
+    set_of_member = np.repeat(np.arange(len(sets)), [len(ids) for ids in sets.values()])
     genes = weights.index.get_indexer(members)
     found = genes >= 0
     membership = csr_array(
-        (np.ones(found.sum()), (owners[found], genes[found])), shape=(len(sets), len(weights))
-    ).sign()  # An id that a set lists twice has added up to two.
+        (np.ones(found.sum()), (set_of_member[found], genes[found])),
+        shape=(len(sets), len(weights)),
+    ).sign()  # csr_array sums duplicates, but an id that a set lists twice counts once.
     kept = np.flatnonzero(membership.sum(axis=1) >= max(min_size, 1))
     if not kept.size:
         raise InputError(
@@ -134,4 +135,4 @@ def _match(record: Record, sets: Mapping[str, list[str]], min_size: int) -> _Mat
         f"{len(np.unique(genes[found])):,} of the {members.nunique():,} ids in the sets are "
         f"features that vary; {kept.size:,} of {len(sets):,} sets have at least {min_size} of them."
     )
-    return _Matched(pd.Index(sets, name="set")[kept], membership[kept], weights, [note])
+    return _MatchedSets(pd.Index(sets, name="set")[kept], membership[kept], weights, [note])

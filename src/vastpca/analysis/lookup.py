@@ -1,4 +1,4 @@
-"""Turns what users call a component, feature or sample into its position, counted from 0."""
+"""From the names that users give (PC2, a sample's id, a column) to positions counted from 0."""
 
 import difflib
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ Component = int | str
 Components = Component | Iterable[Component] | None
 Axis = Literal["samples", "features"]
 
-_MOST_TO_COMPARE = 100_000  # Looking for a near miss among more labels would take seconds.
+_MAX_COMPARED = 100_000  # A search for similar spellings among more labels would take seconds.
 
 
 def component_index(record: Record, component: Component) -> int:
@@ -40,11 +40,6 @@ def component_indices(record: Record, components: Components) -> list[int]:
     return list(dict.fromkeys(positions))
 
 
-def feature_index(record: Record, feature: object) -> int:
-    """The position of a feature; of the first one, if its id repeats."""
-    return label_index(record.features, feature, "feature")
-
-
 def sample_index(record: Record, sample: object) -> int:
     return label_index(record.samples, sample, "sample")
 
@@ -56,7 +51,7 @@ def label_index(labels: pd.Index, label: object, noun: str) -> int:
     found = np.flatnonzero(labels == (int(text) if numbered and text.isdecimal() else text))
     if found.size:
         return int(found[0])
-    spellings = {str(name).lower(): name for name in labels[:_MOST_TO_COMPARE]}
+    spellings = {str(name).lower(): name for name in labels[:_MAX_COMPARED]}
     if not numbered and (close := difflib.get_close_matches(text.lower(), spellings, n=3)):
         hint = f"Did you mean {' or '.join(repr(spellings[name]) for name in close)}?"
     else:

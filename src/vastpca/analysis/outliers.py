@@ -1,4 +1,4 @@
-"""Which samples stand out, and which components are the work of one sample?"""
+"""Outlying samples, and components that a single sample dominates."""
 
 import math
 
@@ -30,8 +30,8 @@ def outliers(record: Record, n_components: int | None = None, alpha: float = ALP
     """
     check_share(alpha, "--alpha")
     n = record.n_samples
-    k = _model_size(record, n_components)
-    tail = alpha / (2 * n)  # two tests of each sample
+    k = _n_components(record, n_components)
+    tail = alpha / (2 * n)  # Bonferroni's correction for two tests of each of n samples
     scores = np.array(record.arrays["scores"][:, :k], dtype=np.float64)
     t2, t2_limit = _t2(scores), _t2_limit(n, k, tail)
 
@@ -65,15 +65,15 @@ def outliers(record: Record, n_components: int | None = None, alpha: float = ALP
 def dominated_components(record: Record) -> pd.DataFrame:
     """The components of which one sample carries over half, and more than chance would give it."""
     n, rows = record.n_samples, []
-    least = max(0.5, _t2_limit(n, 1, ALPHA / n) / max(n - 1, 1))
+    threshold = max(0.5, _t2_limit(n, 1, ALPHA / n) / max(n - 1, 1))
     for index, ratio in enumerate(record.vector("explained_variance_ratio")[: n_nonzero(record)]):
         squares = record.column("scores", index).astype(np.float64) ** 2
-        if (share := squares.max() / squares.sum()) > least:
+        if (share := squares.max() / squares.sum()) > threshold:
             rows.append((record.components[index], record.samples[squares.argmax()], share, ratio))
     return pd.DataFrame(rows, columns=["component", "sample", "share", "ratio"])
 
 
-def _model_size(record: Record, asked: int | None) -> int:
+def _n_components(record: Record, asked: int | None) -> int:
     if asked is None:
         return min(max(math.isqrt(record.n_samples) - 1, 1), 10, n_nonzero(record))
     most = min(record.n_components, max(record.n_samples - 2, 1))
@@ -96,7 +96,7 @@ def _t2(scores: np.ndarray) -> np.ndarray:
 def _t2_limit(n: int, k: int, tail: float) -> float:
     """For samples that took part in the fit, T-squared is a scaled beta variable, not an F."""
     if not 0 < k < n - 1:
-        return float(n)  # beyond the reach of any sample
+        return float(n)  # T-squared is always below n, so nothing is flagged.
     return float((n - 1) ** 2 / n * betainccinv(k / 2, (n - k - 1) / 2, tail))
 
 

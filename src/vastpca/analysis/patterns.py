@@ -1,7 +1,4 @@
-"""The components with their sizes taken out: whitened scores, eigengenes and eigenarrays.
-
-Where along a cycle does each sample lie, and where does each gene peak?
-"""
+"""Other views of the singular vectors: whitened scores, eigengenes, eigenarrays and phases."""
 
 import numpy as np
 import pandas as pd
@@ -58,9 +55,9 @@ def phases(record: Record, axis: Axis = "samples", components: Components = (1, 
     share = np.minimum(np.sum(plane**2, axis=1) * reciprocal(squares), 1)
 
     n_times = record.n_features if is_transposed(record) else record.n_samples
-    wave_length = np.sqrt(n_times / 2)  # the norm of a cosine of height 1
+    cosine_norm = np.sqrt(n_times / 2)  # the norm of a cosine of height 1
     is_time = is_samples(axis) != is_transposed(record)
-    x, y = (plane * wave_length / sizes if is_time else plane / wave_length).T
+    x, y = (plane * cosine_norm / sizes if is_time else plane / cosine_norm).T
     return pd.DataFrame(
         {"phase": np.degrees(np.arctan2(y, x)) % 360, "amplitude": np.hypot(x, y), "share": share},
         index=squares.index,

@@ -1,4 +1,4 @@
-"""Arithmetic that several questions share."""
+"""Arithmetic and checks that several analyses share."""
 
 import numpy as np
 from numpy.typing import ArrayLike

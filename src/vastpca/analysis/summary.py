@@ -1,4 +1,4 @@
-"""What was fitted, in brief. Every fit ends with this, so it imports nothing heavy."""
+"""A result's summary, as text or JSON. Every fit prints it, so it imports nothing slow."""
 
 from typing import Any
 

@@ -1,13 +1,14 @@
-"""How much of the variance does each component explain?
-
-How many components are worth keeping?
-"""
+"""The variance that each component explains, and rules for how many components to keep."""
 
 import numpy as np
 import pandas as pd
 
 from vastpca.analysis.statistics import check_share
 from vastpca.store.record import Record
+
+_ROUNDING = 1e-6  # Ratios that should add up to a fraction may miss it by this much.
+
+Verdict = tuple[int | None, str]  # A rule's number of components, if it has one, and its reason.
 
 
 def variance_table(record: Record) -> pd.DataFrame:
@@ -39,11 +40,6 @@ def noise_variance(record: Record) -> float:
     left_out = min(record.n_samples, record.n_features) - record.n_components
     unexplained = max(record.total_variance - float(eigenvalues(record).sum()), 0.0)
     return unexplained / left_out if left_out > 0 else 0.0
-
-
-_ROUNDING = 1e-6  # Ratios that should add up to a fraction may miss it by this much.
-
-Verdict = tuple[int | None, str]
 
 
 def retention(
@@ -88,8 +84,8 @@ def _needs_more(record: Record, why: str) -> Verdict:
     return None, f"needs more than the {record.n_components} fitted (raise -k): {why}"
 
 
-def _free_shape(record: Record) -> tuple[int, int]:
-    """The short and the long side of the matrix, less what centring takes from each."""
+def _effective_shape(record: Record) -> tuple[int, int]:
+    """The matrix's shorter and longer side. Centring along an axis takes one from it."""
     center = record.attrs["options"]["center"]
     rows = record.n_samples - (center in ("features", "both"))
     columns = record.n_features - (center in ("samples", "both"))
@@ -98,7 +94,10 @@ def _free_shape(record: Record) -> tuple[int, int]:
 
 def _is_complete(record: Record) -> bool:
     """Whether every component that has any variance was fitted."""
-    return record.n_components >= _free_shape(record)[0] or n_nonzero(record) < record.n_components
+    return (
+        record.n_components >= _effective_shape(record)[0]
+        or n_nonzero(record) < record.n_components
+    )
 
 
 def _fraction(record: Record, fraction: float) -> Verdict:
@@ -116,10 +115,10 @@ def _elbow(record: Record) -> Verdict:
     if not _is_complete(record):
         # Continue at the mean level of the rest, so that a drop after the last one shows.
         scree = np.append(scree, [noise_variance(record)] * 2)
-    sag = np.linspace(scree[0], scree[-1], len(scree)) - scree
-    if sag.max() <= _ROUNDING * scree[0]:
+    below_chord = np.linspace(scree[0], scree[-1], len(scree)) - scree
+    if below_chord.max() <= _ROUNDING * scree[0]:
         return n_nonzero(record), "the scree has no elbow"
-    elbow = int(sag.argmax())
+    elbow = int(below_chord.argmax())
     if elbow >= record.n_components:
         return _needs_more(record, "the scree has not levelled off")
     return elbow, f"the scree bends at {record.components[elbow]}"
@@ -131,7 +130,7 @@ def _gavish_donoho(record: Record) -> Verdict:
     The paper takes the noise level from the median singular value. If the fit stops short of
     that, the level comes from the variance that the kept components leave unexplained.
     """
-    short, long = _free_shape(record)
+    short, long = _effective_shape(record)
     aspect = short / long
     # The threshold for an eigenvalue, in units of the mean eigenvalue of pure noise.
     factor = 2 * (aspect + 1) + 8 * aspect / (aspect + 1 + np.sqrt(aspect**2 + 14 * aspect + 1))

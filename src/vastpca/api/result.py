@@ -1,7 +1,4 @@
-"""The result that users hold. Each method hands its question to one analysis.
-
-Analyses that need SciPy, Matplotlib or AnnData are imported when first asked.
-"""
+"""`Result` delegates to `analysis` and `report`, whose slow imports wait until first use."""
 
 import os
 from collections.abc import Iterable
@@ -10,11 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from vastpca.analysis import contributions as correlations
-from vastpca.analysis import contributions as top
-from vastpca.analysis import export, patterns, summary, variance
-from vastpca.analysis import patterns as phases
-from vastpca.analysis import variance as retention
+from vastpca.analysis import contributions, export, patterns, summary, variance
 from vastpca.analysis.lookup import Axis, Component, Components
 from vastpca.api.applying import Applying
 from vastpca.store.files import FilePath
@@ -64,6 +57,7 @@ class Result(Applying):
 
     @property
     def singular_values(self) -> pd.Series:
+        """The singular values of the preprocessed matrix: the norms of the scores."""
         return self.record.vector("singular_values")
 
     @property
@@ -73,18 +67,22 @@ class Result(Applying):
 
     @property
     def mean(self) -> pd.Series:
+        """What was subtracted from each feature, after normalising and taking logs."""
         return self.record.vector("mean")
 
     @property
     def scale(self) -> pd.Series:
+        """What each centred feature was divided by; 1 unless the fit scaled it."""
         return self.record.vector("scale")
 
     @property
     def samples(self) -> pd.Index:
+        """The ids of the samples, or their positions in an input without ids."""
         return self.record.samples
 
     @property
     def features(self) -> pd.Index:
+        """The ids of the features that were kept, or their positions in an input without ids."""
         return self.record.features
 
     @property
@@ -94,10 +92,12 @@ class Result(Applying):
 
     @property
     def n_components(self) -> int:
+        """The number of components that were fitted."""
         return self.record.n_components
 
     @property
     def total_variance(self) -> float:
+        """The sum of the preprocessed features' variances, which is that of all eigenvalues."""
         return self.record.total_variance
 
     @property
@@ -107,10 +107,12 @@ class Result(Applying):
 
     @property
     def solver(self) -> str:
+        """The solver that found the components: "gram", "tsqr" or "randomized"."""
         return self.attrs["solver"]
 
     @property
     def passes(self) -> int:
+        """How many times the fit streamed through the matrix."""
         return self.attrs["passes"]
 
     @property
@@ -125,29 +127,32 @@ class Result(Applying):
     def retention(
         self, fraction: float = 0.9, permutations: int | None = None, **options: Any
     ) -> pd.DataFrame:
-        """How many components to keep, by each rule. `permutations` adds `parallel_analysis`."""
+        """How many components to keep: by the elbow, a `fraction` of the variance, and the noise.
+
+        `permutations` adds the rule of `parallel_analysis`, which reads the data with `options`.
+        """
         parallel = None if permutations is None else self.parallel_analysis(permutations, **options)
-        return retention.retention(self.record, fraction, parallel)
+        return variance.retention(self.record, fraction, parallel)
 
     def top_features(self, components: Components = None, n: int = 10) -> pd.DataFrame:
-        """The `n` strongest features at each end of each component."""
-        return top.top_features(self.record, components, n)
+        """The `n` features with the most positive and most negative loadings of each component."""
+        return contributions.top_features(self.record, components, n)
 
     def recipe(self, component: Component = 1, n: int = 5) -> str:
-        """A component as a sum of its strongest features."""
-        return top.recipe(self.record, component, n)
+        """A component as a sum of its `n` strongest features: `PC1 = 0.83 GATA3 + 0.56 XBP1`."""
+        return contributions.recipe(self.record, component, n)
 
     def correlations(self, axis: Axis = "features") -> pd.DataFrame:
         """The correlation of each of the "features" or "samples" with each component."""
-        return correlations.correlations(self.record, axis)
+        return contributions.correlations(self.record, axis)
 
     def squared_cosines(self, axis: Axis = "features") -> pd.DataFrame:
         """The share of each of the "features" or "samples" that each component explains."""
-        return correlations.squared_cosines(self.record, axis)
+        return contributions.squared_cosines(self.record, axis)
 
     def contributions(self, axis: Axis = "features") -> pd.DataFrame:
         """The percentage of each component that each of the "features" or "samples" gives."""
-        return correlations.contributions(self.record, axis)
+        return contributions.contributions(self.record, axis)
 
     def whitened_scores(self) -> pd.DataFrame:
         """Scores of unit variance."""
@@ -163,12 +168,16 @@ class Result(Applying):
 
     def phases(self, axis: Axis = "samples", components: Components = (1, 2)) -> pd.DataFrame:
         """Phase and amplitude of the "samples" or "features" in the plane of two components."""
-        return phases.phases(self.record, axis, components)
+        return patterns.phases(self.record, axis, components)
 
     def associate(
         self, sheet: Any = None, categorical: Iterable[str] = (), numeric: Iterable[str] = ()
     ) -> pd.DataFrame:
-        """Each component against each column of the stored sheet and of a given one."""
+        """Test each component against each sheet column: R squared, p and false discovery rate.
+
+        `sheet` is a file or frame of further columns, joined by sample id. `categorical` names
+        columns whose numbers are codes, and `numeric` those that only look like codes.
+        """
         from vastpca.analysis.associate import associate
 
         return associate(self.record, sheet, categorical, numeric)
@@ -176,19 +185,23 @@ class Result(Applying):
     def confounding(
         self, sheet: Any = None, categorical: Iterable[str] = (), numeric: Iterable[str] = ()
     ) -> pd.DataFrame:
-        """Each sheet column against each other one."""
+        """Test each sheet column against each other one. The arguments are as in `associate`."""
         from vastpca.analysis.associate import confounding
 
         return confounding(self.record, sheet, categorical, numeric)
 
     def outliers(self, n_components: int | None = None, alpha: float = 0.05) -> pd.DataFrame:
-        """Each sample's T-squared and distance to the subspace, with limits and a verdict."""
+        """Each sample's T-squared and distance to the subspace, with their limits and a flag.
+
+        `n_components` defaults to sqrt(n) - 1, at most 10. `alpha` is the chance that clean,
+        normal data has any sample flagged.
+        """
         from vastpca.analysis.outliers import outliers
 
         return outliers(self.record, n_components, alpha)
 
     def dominated_components(self) -> pd.DataFrame:
-        """The components that are mostly one sample."""
+        """The components of which a single sample carries over half of the variance."""
         from vastpca.analysis.outliers import dominated_components
 
         return dominated_components(self.record)
@@ -200,7 +213,11 @@ class Result(Applying):
         min_size: int = 3,
         signed: bool = True,
     ) -> pd.DataFrame:
-        """Gene sets, from a GMT file or a mapping, against each component's loadings."""
+        """A rank-sum test of each gene set's loadings against those of the other genes.
+
+        `sets` is a GMT file, or maps names to members; those with under `min_size` members among
+        the features are skipped. `signed=False` tests the absolute loadings.
+        """
         from vastpca.analysis.enrich import enrich
 
         return enrich(self.record, sets, components, min_size, signed)
@@ -212,7 +229,7 @@ class Result(Applying):
         min_size: int = 3,
         only: Iterable[str] = (),
     ) -> pd.DataFrame:
-        """Each gene set's mean value in each sample, as the components reconstruct it."""
+        """The mean of each gene set (or `only` some) in each sample, as `components` rebuild it."""
         from vastpca.analysis.enrich import set_activity
 
         return set_activity(self.record, sets, components, min_size, only)
@@ -227,19 +244,15 @@ class Result(Applying):
 
     def to_anndata(self) -> "AnnData":
         """An AnnData without X, with the result where scanpy looks for it."""
-        from vastpca.analysis.scanpy_slots import to_anndata
-
-        return to_anndata(self.record)
+        return export.to_anndata(self.record)
 
     def annotate(self, adata: "AnnData") -> None:
         """Fill `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]` of an existing AnnData."""
-        from vastpca.analysis.scanpy_slots import annotate
-
-        annotate(self.record, adata)
+        export.annotate(self.record, adata)
 
     @cached_property
     def plot(self) -> "Plotter":
-        """Figures, such as `result.plot.scores()`."""
+        """The figures, each a method that draws with Matplotlib: `result.plot.scores()`."""
         from vastpca.report.figures.plotter import Plotter
 
         return Plotter(self.record)
@@ -252,13 +265,13 @@ class Result(Applying):
         categorical: Iterable[str] = (),
         overwrite: bool = False,
     ) -> None:
-        """Write a self-contained HTML report."""
+        """Write a self-contained HTML report. `sheet` and `categorical` are as in `associate`."""
         from vastpca.report.html.page import write_report
 
         write_report(self.record, path, sheet=sheet, categorical=categorical, overwrite=overwrite)
 
     def summary(self) -> dict[str, Any]:
-        """The facts of the fit, ready for JSON."""
+        """The fit's shape, eigenvalues, residuals and `attrs`, ready for `json.dumps`."""
         return summary.summary(self.record)
 
     def __str__(self) -> str:

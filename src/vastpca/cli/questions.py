@@ -1,4 +1,4 @@
-"""The commands that ask a question of a result. Each prints an answer, or writes a table."""
+"""The commands that print a table about a result, or write it to a file."""
 
 import json
 import sys
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from vastpca.api.result import Result
 
 _COMPONENTS_PRINTED = 3
-_FEWEST_PAIRS, _MOST_PAIRS = 5, 30  # that `associate` prints
+_MIN_PAIRS, _MAX_PAIRS = 5, 30  # `associate` prints its significant pairs, within these limits.
 
 
 def register(commands: Any) -> None:
@@ -143,7 +143,7 @@ def _associate(result: "Result", given: Namespace) -> None:
     significant = (table.q < 0.05).sum()
     print(f"{significant} of {len(table)} pairs have a false discovery rate (q) below 5%.")
     ranked = table.sort_values(["p", "r2"], ascending=[True, False])
-    print_table(ranked, rows=min(max(significant, _FEWEST_PAIRS), _MOST_PAIRS))
+    print_table(ranked, rows=min(max(significant, _MIN_PAIRS), _MAX_PAIRS))
     confounded = result.confounding(*columns).query("confounded != 'no'")
     if len(confounded):
         print("\nColumns that are confounded with each other")
@@ -159,7 +159,7 @@ def _outliers(result: "Result", given: Namespace) -> None:
         deliver(table, given, result.record)
         return
     limits = f"{table.t2_limit.iloc[0]:.4g} for T-squared"
-    if table.distance.any():  # With all the components, no sample has any.
+    if table.distance.any():  # All distances are 0 if the components span the data.
         limits += f", and {table.distance_limit.iloc[0]:.4g} for the distance"
     print(
         f"{table.outlier.sum():,} of {len(table):,} samples stand out. "
