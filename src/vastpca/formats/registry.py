@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from vastpca.errors import InputError
-from vastpca.formats.containers import anndata, tenx
-from vastpca.formats.containers.nodes import Node, open_container
+from vastpca.formats.containers import tenx
+from vastpca.formats.containers.detect import open_container
 from vastpca.formats.objects import is_instance, open_object
 from vastpca.formats.stored import Request, Stored
 from vastpca.sources import locations
@@ -31,10 +31,6 @@ def open_stored(item: Any, request: Request) -> Stored:
         from vastpca.formats.frames import open_frame
 
         return open_frame(item, request)
-    if is_instance(item, "anndata", "AnnData"):
-        from vastpca.formats.anndata_objects import open_anndata_object
-
-        return open_anndata_object(item, request)
     return open_object(item, request)
 
 
@@ -49,8 +45,7 @@ def _open_location(location: str, request: Request) -> Stored:
         from vastpca.formats.npy import open_npy
 
         return open_npy(location)
-    with open_container(location, kind) as root:
-        return _open_root(root, request)
+    return open_container(location, kind, request)
 
 
 def _open_text(location: str, request: Request) -> Stored:
@@ -70,20 +65,6 @@ def _open_text(location: str, request: Request) -> Stored:
         if re.match(r"#1\.[23]\s*$", first):
             return gct.open_gct(lines, request)
         return delimited.open_delimited(lines, request)
-
-
-def _open_root(root: Node, request: Request) -> Stored:
-    from vastpca.formats.containers.dense import open_layout
-
-    if "vastpca" in root.attrs and "X" in root:
-        from vastpca.formats.containers.converted import open_converted
-
-        return open_converted(root, request)
-    if anndata.is_anndata(root):
-        return anndata.open_anndata(root, request)
-    if tenx.tenx_groups(root):
-        return tenx.open_tenx(root, request)
-    return open_layout(root, request)
 
 
 def _kind(location: str) -> str:
