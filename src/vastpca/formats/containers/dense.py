@@ -144,6 +144,3 @@ def _values(column: Node, no_value: str | None) -> Any:
     if no_value and (missing := values == float(no_value)).any():
         return np.where(missing, np.nan, values)
     return values if values.dtype.kind == "b" else values.astype(native(values.dtype))
-
-
-open_layout = open_dense

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -183,19 +182,3 @@ def check_length(table: str, length: int, what: str, size: int) -> None:
             f"{table} lists {length:,} {what}, but the matrix has {size:,}. "
             "Check that they belong together, and are complete."
         )
-
-
-@contextmanager
-def open_container(location: str, kind: str) -> Iterator[Node]:
-    """The root of an "HDF5" file or a "Zarr" store. Read errors inside become InputError."""
-    with locations.reading(location):
-        if kind == "Zarr":
-            from vastpca.formats.containers.zarr_nodes import open_root
-
-            yield open_root(location)
-        else:
-            from vastpca.formats.containers.hdf5_nodes import Hdf5Node
-            from vastpca.sources.hdf5 import open_file
-
-            with open_file(location) as file:
-                yield Hdf5Node(file, location)

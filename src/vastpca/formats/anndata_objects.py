@@ -1,1 +1,0 @@
-from vastpca.formats.objects import open_object as open_anndata_object  # noqa: F401

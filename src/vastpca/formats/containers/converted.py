@@ -1,1 +1,0 @@
-from vastpca.formats.containers.dense import open_converted  # noqa: F401
