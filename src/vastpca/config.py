@@ -31,9 +31,9 @@ def load_config(path: str | os.PathLike) -> tuple[list[Any], dict[str, Any]]:
 
 
 def merged(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The file's options under those given. `--workers` also displaces `scheduler`, and so on."""
+    """The file's options, less those that a given option replaces or excludes, and the given."""
     given = {name: value for name, value in given.items() if value is not None}
-    displaced = {name for rivals in EXCLUSIVE if given.keys() & set(rivals) for name in rivals}
+    displaced = {name for group in EXCLUSIVE if given.keys() & set(group) for name in group}
     return {name: value for name, value in config.items() if name not in displaced} | given
 
 

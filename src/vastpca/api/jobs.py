@@ -2,9 +2,10 @@
 
 import os
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from vastpca import config as configuration
+from vastpca.api.keywords import with_options
 from vastpca.api.result import Result
 from vastpca.errors import OptionError, listing
 from vastpca.options import CONVERT_OPTIONS, Options, flag
@@ -13,24 +14,27 @@ from vastpca.workflows import fit as fitting
 from vastpca.workflows import inspect as inspecting
 from vastpca.workflows.job import open_job
 
+if TYPE_CHECKING:
+    from vastpca.option_types import ConvertOptions, FitOptions
+
 Config = str | os.PathLike | None
 
 
+@with_options
 def fit(
     data: Any = None,
     n_components: int | None = None,
     *,
     client: Any = None,
     config: Config = None,
-    **options: Any,
+    **options: "Unpack[FitOptions]",
 ) -> Result:
     """Run a PCA, in bounded memory, on this machine's threads or on a Dask cluster.
 
     `data` is a path, glob or URL; a NumPy, SciPy sparse, Dask, Zarr, h5py, xarray, pandas or
-    AnnData object; or a list of them, whose samples are stacked. `options` are the flags of
-    `vastpca fit --help`, with underscores: `output="pca.zarr"`, `scale=True`, `memory="1GB"`.
-    They win over those in the TOML file `config`. Without `client`, the active Dask client is
-    used if there is one.
+    AnnData object; or a list of them, whose samples are stacked. `n_components` is 50 by
+    default, or all that exist. Options, such as `output="pca.zarr"` or `memory="1GB"`, win over
+    those in the TOML file `config`. Without `client`, the active Dask client is used, if any.
     """
     data, checked = _settings(data, config, n_components=n_components, **options)
     with open_job(data, checked, client) as job:
@@ -50,6 +54,7 @@ class Inspection(inspecting.Inspection):
         return table_html(self.rows())
 
 
+@with_options
 def inspect(
     data: Any = None,
     n_components: int | None = None,
@@ -57,7 +62,7 @@ def inspect(
     values: bool = False,
     client: Any = None,
     config: Config = None,
-    **options: Any,
+    **options: "Unpack[FitOptions]",
 ) -> Inspection:
     """What `fit` would understand and do, with the same arguments. Nothing is written.
 
@@ -68,17 +73,18 @@ def inspect(
         return Inspection(**vars(inspecting.inspect(job, values)))
 
 
+@with_options
 def convert(
     data: Any = None,
     output: str | os.PathLike | None = None,
     *,
     client: Any = None,
     config: Config = None,
-    **options: Any,
+    **options: "Unpack[ConvertOptions]",
 ) -> converting.Conversion:
     """Write any input or collection as one labelled Zarr store, in bounded memory.
 
-    `options` are the flags of `vastpca convert --help`. Others in `config` are left to `fit`.
+    Options in the TOML file `config` that only a fit takes are ignored.
     """
     data, checked = _settings(data, config, output=output, **options)
     if unused := [flag(name) for name in options if name not in CONVERT_OPTIONS]:

@@ -29,7 +29,7 @@ def is_url(location: Location) -> bool:
 
 
 def absolute(location: Location) -> str:
-    """The spelling that means the same to a worker with another working directory."""
+    """An absolute path or a URL, so that a worker's working directory does not matter."""
     text = os.fspath(location).removeprefix("file://")
     if not is_url(text):
         return str(Path(text).expanduser().absolute())
@@ -144,7 +144,7 @@ def zarr_store(location: Location, read_only: bool = True) -> "Store":
 
 @lru_cache(maxsize=8)
 def _zip_store(path: str, *version: Any) -> "Store":
-    """Kept open, because opening reads the list of all members."""
+    """Cached, because opening reads the list of all members. `version` is the cache key."""
     from zarr.core.sync import sync
     from zarr.storage import ZipStore
 

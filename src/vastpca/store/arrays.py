@@ -42,7 +42,8 @@ class StoredArray:
         `by_column` makes each file a shard with one chunk a column, which can be read alone.
         """
         block = tuple(max(1, int(side)) for side in block)
-        is_text, files = dtype.kind not in "fiub", {}
+        is_text = dtype.kind not in "fiub"
+        files: dict[str, Any] = {}  # A store in memory, to have zarr-python spell the metadata.
         zarr.create_array(
             files,
             shape=tuple(map(int, shape)),

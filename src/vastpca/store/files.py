@@ -41,7 +41,7 @@ def protect_inputs(path: FilePath, record: Record, *others: object) -> None:
     if record.location and _lies_in(target, record.location):
         raise OutputError(f"{path} would be part of the result, which is an input. Change -o.")
     options = record.attrs.get("options", {})
-    read = [part["name"] for part in record.attrs.get("inputs", ())]
+    read: list[object] = [part["name"] for part in record.attrs.get("inputs", ())]
     read += [options.get(name) for name in ("sheet", "features", "manifest")]
     for source in (*read, *others):
         if isinstance(source, str | os.PathLike) and _lies_in(target, source) and target.exists():

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, TypedDict, cast
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
+
+if TYPE_CHECKING:
+    from vastpca.option_types import StoredOptions
 
 DIMENSIONS = {
     "scores": ("sample", "component"),
@@ -51,8 +54,8 @@ class InputSummary(TypedDict):
     log: str | None
 
 
-class Attributes(TypedDict, total=False):
-    """How a store came about, as JSON. docs/store.md says which kinds of store have which key."""
+class Attributes(TypedDict):
+    """How a result came about, as JSON. A store of a matrix has only some of these keys."""
 
     format_version: int
     total_variance: float
@@ -60,16 +63,16 @@ class Attributes(TypedDict, total=False):
     precision: str
     passes: int
     seconds: float
-    options: dict[str, Any]
+    options: "StoredOptions"
     command: str | None
-    preprocessing: list[dict[str, Any]]
+    preprocessing: NotRequired[list[dict[str, Any]]]  # Format 1 has only `options`.
     inputs: list[InputSummary]
     input_locations: list[dict[str, str]] | None
     fingerprints: dict[str, Any]
     notes: list[str]
     missing_values: int
     value_scales: list[Any]
-    coverage: float
+    coverage: NotRequired[float]
     versions: dict[str, str]
 
 

@@ -11,7 +11,10 @@ from vastpca.options import SPECS, Options, flag
 from vastpca.sources.locations import redacted
 from vastpca.workflows.job import Job
 
-_GROUPS = ("input", "preprocessing", "solver")
+# The options that decide the result, as opposed to where and how fast it is computed.
+RECORDED_OPTIONS = [
+    name for name, spec in SPECS.items() if spec.group in ("input", "preprocessing", "solver")
+]
 _LIBRARIES = ("numpy", "scipy", "pandas", "dask", "distributed", "zarr", "h5py", "numba", "pyarrow")
 
 
@@ -56,8 +59,7 @@ def _options(options: Options) -> dict[str, Any]:
             return redacted(value) if "://" in value else value
         return value if isinstance(value, bool | int | float) else None
 
-    names = (name for name, spec in SPECS.items() if spec.group in _GROUPS)
-    return {name: plain(getattr(options, name)) for name in names}
+    return {name: plain(getattr(options, name)) for name in RECORDED_OPTIONS}
 
 
 def _command(job: Job) -> str | None:
