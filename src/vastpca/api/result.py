@@ -3,21 +3,23 @@
 import os
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
 from vastpca.analysis import contributions, export, patterns, summary, variance
 from vastpca.analysis.lookup import Axis, Component, Components
 from vastpca.api.applying import Applying
+from vastpca.api.keywords import with_options
 from vastpca.store.files import FilePath
-from vastpca.store.record import Record
+from vastpca.store.record import Attributes, Record
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from xarray import Dataset
 
     from vastpca.analysis.enrich import GeneSets
+    from vastpca.option_types import ApplyOptions
     from vastpca.report.figures.plotter import Plotter
 
 
@@ -116,7 +118,7 @@ class Result(Applying):
         return self.attrs["passes"]
 
     @property
-    def attrs(self) -> dict[str, Any]:
+    def attrs(self) -> Attributes:
         """How the result arose: options, inputs, notes and versions."""
         return self.record.attrs
 
@@ -124,8 +126,12 @@ class Result(Applying):
         """Each component's eigenvalue, singular value, sum of squares and share of variance."""
         return variance.variance_table(self.record)
 
+    @with_options
     def retention(
-        self, fraction: float = 0.9, permutations: int | None = None, **options: Any
+        self,
+        fraction: float = 0.9,
+        permutations: int | None = None,
+        **options: "Unpack[ApplyOptions]",
     ) -> pd.DataFrame:
         """How many components to keep: by the elbow, a `fraction` of the variance, and the noise.
 
