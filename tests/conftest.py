@@ -1,5 +1,6 @@
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -57,16 +58,16 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(cutting, "_ONE_TASK_BYTES", 0)
     monkeypatch.setattr(cutting, "_LEAST_BLOCK_BYTES", 1)
     monkeypatch.setattr(cutting, "_BLOCK_BYTES", 4000)
-    monkeypatch.setattr(cost, "_BLOCK", 0)
+    monkeypatch.setattr(cost, "RATES", replace(cost.RATES, per_block=0))
 
 
 @pytest.fixture
-def own_loops(monkeypatch):
+def compiled_loops(monkeypatch):
     """Plans take the compiled dense loops even for a tiny matrix, on any processor."""
     from vastpca.planning import cost, planner
 
     monkeypatch.setattr(planner, "has_wide_registers", lambda: True)
-    monkeypatch.setattr(cost, "_LOADING_NUMBA", 0)
+    monkeypatch.setattr(cost, "RATES", replace(cost.RATES, loading_numba=0))
 
 
 @pytest.fixture

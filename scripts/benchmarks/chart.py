@@ -9,9 +9,7 @@ from matplotlib.figure import Figure
 
 def draw(rows: list[dict[str, Any]], path: Path) -> None:
     races = [list(race) for _, race in groupby(rows, key=lambda row: row["workload"])]
-    figure = Figure(
-        figsize=(7, 0.6 + 0.24 * len(rows) + 0.25 * len(races)), partitioning="constrained"
-    )
+    figure = Figure(figsize=(7, 0.6 + 0.24 * len(rows) + 0.25 * len(races)), layout="constrained")
     panels = figure.subplots(len(races), squeeze=False, height_ratios=list(map(len, races)))
     for axes, race in zip(panels[:, 0], races, strict=True):
         names, seconds = ([row[key] for row in race] for key in ("name", "seconds"))

@@ -26,11 +26,11 @@ def plant(path: Path, blocks: int, seed: int) -> np.ndarray:
     spread = 3000 * np.arange(1, RANK + 1) ** -0.8
     patterns = (np.linalg.qr(rng.standard_normal((FEATURES, RANK)))[0] * spread).T.astype("f4")
     means = rng.uniform(4, 12, FEATURES).astype("f4")
-    shape, partitioning = (
+    shape, layout = (
         (blocks * ROWS, FEATURES),
         {"chunks": (ROWS, FEATURES), "compressors": None},
     )
-    array = zarr.create_array(path, shape=shape, dtype="f4", overwrite=True, **partitioning)
+    array = zarr.create_array(path, shape=shape, dtype="f4", overwrite=True, **layout)
     for block in range(blocks):
         array.blocks[block] = factors * rng.choice(np.float32([-1, 1]), RANK) @ patterns + means
     return spread[:K] ** 2 * blocks / (shape[0] - 1)

@@ -27,11 +27,13 @@ def assert_close(found, exact, dtype):
     order=st.sampled_from(["C", "F", "cut"]),
     kind=st.sampled_from([DenseBlock, CompiledBlock]),
 )
-def test_round_trips(rows, columns, width, order, kind):
+def test_products(rows, columns, width, order, kind):
     values, right = block(rows, columns, "f4", order), block(columns, width, "f4", "C")
     total, exact = np.ones((columns, width)), values.astype(float) @ right
     assert_close(kind(values).gram_product(right, total, Buffers()), exact, "f4")
     assert_close(total, 1 + values.T @ exact, "f4")
+    assert_close(kind(values).times(right, Buffers()), exact, "f4")
+    assert_close(kind(values).transposed_times(exact.astype("f4"), Buffers()), total - 1, "f4")
 
 
 @pytest.mark.parametrize("order", ["C", "F", "cut"])
@@ -71,9 +73,9 @@ def test_the_rounded_scatter_matrix(rows, columns, order, kind):
 
 @pytest.mark.parametrize("solver", ["gram", "randomized"])
 @pytest.mark.parametrize("shape", [(900, 300), (300, 900)])
-def test_a_fit_with_the_compiled_loops(shape, solver, own_loops, small_blocks, float32_first):
+def test_a_fit_with_the_compiled_loops(shape, solver, compiled_loops, small_blocks, float32_first):
     x = expression(*shape)
-    assert vastpca.inspect(x, 8, solver=solver).plan.method.own_loops
+    assert vastpca.inspect(x, 8, solver=solver).plan.method.compiled_dense
     result = vastpca.fit(x, 8, solver=solver)
     assert result.attrs["precision"] == "float32"
     assert_is_pca_of(result, preprocessed(x))

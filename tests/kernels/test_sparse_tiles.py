@@ -33,11 +33,14 @@ def assert_close(found, wanted, dtype, size=None):
 def assert_block_is(block, dense, dtype, width):
     rng, buffers, short = np.random.default_rng(0), Buffers(), dense.shape[1]
     right = rng.standard_normal((short, width)).astype(dtype)
+    right /= np.linalg.norm(right, axis=0)
     size = 1 + np.linalg.norm(dense)
     assert_close(np.vstack(list(block.strips(700))), dense, dtype, size)
     total = np.ones((short, width))
     assert_close(block.gram_product(right, total, buffers), dense @ right, dtype, size)
     assert_close(total - 1, dense.T @ (dense @ right), dtype, size**2)
+    assert_close(product := block.times(right, buffers), dense @ right, dtype, size)
+    assert_close(block.transposed_times(product, buffers), dense.T @ product, dtype, size**2)
     total = np.ones((short, short))
     block.gram(total, buffers)
     assert_close(np.tril(total - 1), np.tril(dense.T @ dense), dtype, size**2)
@@ -158,11 +161,11 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     package = tmp_path / "vastpca"
     skipped = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(vastpca.__file__).parent, package, ignore=skipped)
-    (package / "kernels" / "__pycache__").touch()
+    (package / "kernels" / "jit" / "__pycache__").touch()
     (home := tmp_path / "home").touch()
     program = """
 import numpy as np
-from vastpca.kernels import bands
+from vastpca.kernels.jit import bands
 dense = np.zeros((1, 1))
 bands.add_rows(bands.Bands(1, *map(np.array, ([0], [[0, 1]], [0], [7.0]))), 0, dense)
 print(dense[0, 0], bands.add_rows.stats.cache_path, bands.__file__)
@@ -170,4 +173,4 @@ print(dense[0, 0], bands.add_rows.stats.cache_path, bands.__file__)
     settings = {"PYTHONPATH": tmp_path, "HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": ""}
     environment = os.environ | {name: str(value) for name, value in settings.items()}
     printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
-    assert printed.split() == ["7.0", "None", str(package / "kernels" / "bands.py")]
+    assert printed.split() == ["7.0", "None", str(package / "kernels" / "jit" / "bands.py")]

@@ -74,9 +74,9 @@ def test_a_huge_job_has_a_small_graph_and_a_small_driver(source):
     assert chosen.memory <= CLUSTER.memory
 
 
-def test_chunks_across_the_blocks_are_staged_not_read_again_and_again():
+def test_chunks_across_the_blocks_are_rechunked_not_read_again_and_again():
     chosen = plan(Described((40_000_000, 500), (40_000_000, 1)))
-    assert chosen.method.staged
+    assert chosen.method.rechunked
     assert chosen.passes == 3
 
 

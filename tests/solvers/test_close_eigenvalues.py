@@ -6,7 +6,7 @@ import pytest
 import vastpca
 from tests.lapack import assert_is_pca_of, planted, preprocessed
 
-pytestmark = pytest.mark.usefixtures("small_blocks", "float32_first", "own_loops")
+pytestmark = pytest.mark.usefixtures("small_blocks", "float32_first", "compiled_loops")
 
 
 def crowded(seed):

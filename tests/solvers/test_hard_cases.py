@@ -1,5 +1,7 @@
 """Small inputs on which other tools have given wrong components."""
 
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -32,10 +34,10 @@ def test_first_component_of_a_flat_spectrum():
 
 
 def test_an_eigenvalue_repeated_more_often_than_the_block_is_wide(monkeypatch):
-    from vastpca.planning import planner
+    from vastpca.planning import cost, planner
 
     monkeypatch.setattr(planner, "_WIDTHS", (16, 64))
-    monkeypatch.setattr("vastpca.planning.cost._NARROWNESS", 0)
+    monkeypatch.setattr(cost, "RATES", replace(cost.RATES, packing_columns=0))
     monkeypatch.setattr("vastpca.planning.cost.expected_steps", lambda *_: 5)
     x, _ = planted(500, 400, np.r_[np.full(24, 9.0), 5 * 0.9 ** np.arange(100)])
     assert_is_pca_of(vastpca.fit(x, 30, solver="randomized"), x)
@@ -139,7 +141,7 @@ def test_a_bad_cell_is_named_and_nothing_is_left(solver, transpose, value, word,
 
 
 @every_solver
-def test_a_gap_takes_its_features_mean(solver):
+def test_a_missing_value_takes_its_features_mean(solver):
     result = vastpca.fit(np.vstack([AXIS_ALIGNED + 10, [np.nan, 10, 10]]), solver=solver)
     np.testing.assert_allclose(result.mean, 10)
     np.testing.assert_allclose(result.explained_variance, [9, 4, 1], rtol=1e-6)

@@ -52,7 +52,7 @@ LAYOUT = Partitioning(
 
 
 @pytest.fixture(autouse=True)
-def patient_shelves(monkeypatch):
+def patient_caches(monkeypatch):
     """So that a busy machine does not change what is kept."""
     monkeypatch.setattr("vastpca.runtime.block_cache._PATIENCE", np.inf)
 
@@ -63,7 +63,7 @@ def test_means_share_the_first_read_and_kept_blocks_are_not_read_again(kept):
     source = Watched(x)
     matrix = streamed(source, replace(LAYOUT, kept_blocks=kept, kept_block_bytes=1), scale=True)
     exact = preprocessed(x, scale=True)
-    np.testing.assert_allclose(np.tril(matrix.scatter()), np.tril(exact.T @ exact), atol=1e-3)
+    np.testing.assert_allclose(np.tril(matrix.gram()), np.tril(exact.T @ exact), atol=1e-3)
     assert source.reads == 64
     matrix.project(np.eye(30, 2))
     assert source.reads == 128 - kept

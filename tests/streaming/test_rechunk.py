@@ -17,9 +17,9 @@ RUNTIME = ThreadRuntime(Progress(quiet=True), None, 2)
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("chunks", [(301, 1), (64, 10)])
-def test_a_copy_reads_each_chunk_once_and_then_never(tmp_path, partitioning, chunks):
-    source = StrictSource(MATRIX, partitioning, chunks)
-    copy = staged(source, RUNTIME, Scratch(str(tmp_path), "s"), room=40_000, threads=2)
+def test_a_copy_reads_each_chunk_once_and_then_never(tmp_path, layout, chunks):
+    source = StrictSource(MATRIX, layout, chunks)
+    copy = staged(source, RUNTIME, Scratch(str(tmp_path), "s"), memory=40_000, threads=2)
     assert_array_equal(dense(copy), MATRIX)
     assert_array_equal(dense(copy, slice(60, 70), slice(3, 40)), MATRIX[60:70, 3:40])
     assert len(source.reads) > 2
@@ -30,7 +30,7 @@ def test_a_copy_reads_each_chunk_once_and_then_never(tmp_path, partitioning, chu
 
 def test_a_copy_that_is_out_of_sight_is_noticed(tmp_path):
     scratch = Scratch(str(tmp_path), "s")
-    copy = staged(StrictSource(MATRIX), RUNTIME, scratch, room=10**6, threads=2)
+    copy = staged(StrictSource(MATRIX), RUNTIME, scratch, memory=10**6, threads=2)
     scratch.remove()
     with pytest.raises(InputError, match="does not exist"):
         copy.fingerprints()

@@ -1,4 +1,4 @@
-"""What the solvers may ask of one slab of the matrix, whatever its storage."""
+"""The interfaces of one block of the matrix, before (`Tile`) and after (`Block`) centring."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
@@ -27,6 +27,12 @@ class Standardization(NamedTuple):
 class Block(Protocol):
     """Preprocessed rows of the long x short matrix. Operands come in the block's dtype."""
 
+    def times(self, right: np.ndarray, buffers: Buffers) -> np.ndarray:
+        """`block @ right`, as a new array."""
+
+    def transposed_times(self, left: np.ndarray, buffers: Buffers) -> np.ndarray:
+        """`block.T @ left`, as a new array."""
+
     def gram_product(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
         """Return `block @ right`, and add `block.T @ block @ right` to the float64 total."""
 
@@ -43,8 +49,8 @@ class Block(Protocol):
 class Tile(Protocol):
     """Values as read, samples x features, held in the working dtype without losing their spread.
 
-    It lives in the buffers that it was made in. It ends either `centred` or `standardized`, and
-    the second may be repeated, always with the same argument.
+    It is valid until its buffers are reused. `centred` and `standardized` change it in place, so
+    call only one of them; `standardized` may be repeated with the same argument.
     """
 
     def copy(self) -> "Tile":

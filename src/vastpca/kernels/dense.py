@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vastpca.kernels import linalg
 from vastpca.kernels.block import Standardization
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.moments import Moments
@@ -20,6 +19,12 @@ class DenseBlock:
     def __init__(self, values: np.ndarray) -> None:
         self.values = values
 
+    def times(self, right: np.ndarray, buffers: Buffers) -> np.ndarray:
+        return self.values @ right
+
+    def transposed_times(self, left: np.ndarray, buffers: Buffers) -> np.ndarray:
+        return self.values.T @ left
+
     def gram_product(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
         left = self.values @ right
         total += np.matmul(self.values.T, left, out=buffers.array(total.shape, left.dtype))
@@ -27,16 +32,7 @@ class DenseBlock:
 
     def gram(self, total: np.ndarray, buffers: Buffers) -> None:
         values = self.values
-        if total.size < linalg.SMALL:
-            total += values.T @ values
-        elif values.dtype == total.dtype or len(values) < _RUN:
-            linalg.syrk(values.astype(total.dtype, copy=False), total, add=True)
-        else:
-            part = buffers.array(total.shape, values.dtype)
-            linalg.syrk(values, part, add=False)
-            for top in range(0, len(total), _RUN):
-                lower = np.s_[top : top + _RUN, : top + _RUN]
-                total[lower] += np.tril(part[lower], top)
+        total += np.matmul(values.T, values, out=buffers.array(total.shape, values.dtype))
 
     def squared_norms(self, axis: int) -> np.ndarray:
         return _column_sums(self.values.T if axis else self.values, squared=True)
@@ -60,7 +56,7 @@ class DenseTile:
         origin = _typical_values(values).astype(np.result_type(values.dtype, dtype))
         in_place = values.flags.writeable and values.dtype == dtype
         shifted = values if in_place else buffers.like(values, dtype)
-        # Shift first, narrow second. Overflow shows in the moments; underflow would not.
+        # Subtract before casting, to keep the digits. Overflow is seen later, in the moments.
         with np.errstate(under="raise", over="ignore", invalid="ignore"):
             self._values = np.subtract(values, origin, out=shifted, casting="same_kind")
         self._origin = origin.astype(np.float64)

@@ -1,20 +1,17 @@
-"""The step of a tall-skinny QR: the R of some rows stacked under an earlier R.
-
-The sign convention: the largest loading of a component is positive.
-
-The two BLAS and LAPACK routines that NumPy lacks, or wraps with extra copies.
-
-They are SciPy's, called through its C interface, because its Python wrappers hold the GIL.
-"""
+"""The step of a tall-skinny QR, and the rule that gives each component its sign."""
 
 import ctypes
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 
 import numpy as np
 
 from vastpca.kernels.buffers import Buffers
+
+# Below this many cells, importing SciPy costs more than its QR saves.
+_SMALL = 500_000
+# Loadings this close to the largest tie with it, so that rounding cannot change the choice.
+_TIE = 1e-4
 
 
 def stacked_r(r: np.ndarray, rows: np.ndarray, buffers: Buffers) -> np.ndarray:
@@ -25,25 +22,10 @@ def stacked_r(r: np.ndarray, rows: np.ndarray, buffers: Buffers) -> np.ndarray:
     # In runs that stay in the cache while they change memory order.
     for start in range(0, len(rows), 256):
         stack[width + start : width + start + 256] = rows[start : start + 256]
-    if stack.size < SMALL:
+    if stack.size < _SMALL:
         return np.linalg.qr(stack.astype(np.float64, copy=False), mode="r")
-    geqrt(stack)
+    _geqrt(stack)
     return np.triu(stack[:width]).astype(np.float64, copy=False)
-
-
-def upper_inverse(r: np.ndarray) -> np.ndarray:
-    """By halves, which takes a fraction of the time of a general inverse."""
-    if len(r) <= 64:
-        return np.triu(np.linalg.inv(r))
-    half, inverse = len(r) // 2, np.zeros(r.shape)
-    first = inverse[:half, :half] = upper_inverse(r[:half, :half])
-    last = inverse[half:, half:] = upper_inverse(r[half:, half:])
-    inverse[:half, half:] = -first @ r[:half, half:] @ last
-    return inverse
-
-
-# Loadings this close to the largest tie with it, so that rounding cannot change the choice.
-_TIE = 1e-4
 
 
 def pivots(vectors: np.ndarray) -> np.ndarray:
@@ -58,47 +40,26 @@ def pivots(vectors: np.ndarray) -> np.ndarray:
 
 
 def signs(vectors: np.ndarray) -> np.ndarray:
+    """What to multiply each column by, so that its largest entry is positive."""
     return np.where(pivots(vectors) < 0, -1.0, 1.0)
 
 
-# Below this many cells, importing SciPy costs more than its routines save.
-SMALL = 500_000
-
-
-def geqrt(matrix: np.ndarray) -> None:
+def _geqrt(matrix: np.ndarray) -> None:
     """Recursive Householder QR, in place, of a Fortran-ordered matrix. R is its upper triangle."""
     height, width = matrix.shape
     panel = min(width, 16 if width < 256 else 64)
     factors, work = np.empty((2, panel * width), matrix.dtype)
     arguments = (height, width, panel, matrix, height, factors, panel, work, 0)
-    _call("lapack", "geqrt", matrix.dtype, *arguments)
-
-
-def syrk(values: np.ndarray, out: np.ndarray, add: bool) -> None:
-    """Put `values.T @ values` in the lower triangle of a C-ordered matrix, or add it there."""
-    if not values.flags.forc:
-        values = np.ascontiguousarray(values)
-    height, width = values.shape
-    # Fortran sees a C-ordered matrix transposed.
-    way, step = (b"N", width) if values.flags.c_contiguous else (b"T", height)
-    one, kept = np.array([[1], [add]], values.dtype)
-    _call(
-        "blas", "syrk", values.dtype, b"U", way, width, height, one, values, step, kept, out, width
-    )
-
-
-def _call(library: str, name: str, dtype: np.dtype, *arguments: int | bytes | np.ndarray) -> None:
-    def by_reference(value: int | bytes | np.ndarray) -> object:
-        if isinstance(value, np.ndarray):
-            return ctypes.c_void_p(value.ctypes.data)
-        return value if isinstance(value, bytes) else ctypes.byref(ctypes.c_int(value))
-
-    _routine(library, "sd"[dtype == np.float64] + name)(*map(by_reference, arguments))
+    arrays = [np.array(value, np.intc) if isinstance(value, int) else value for value in arguments]
+    _lapack("sd"[matrix.dtype == np.float64] + "geqrt")(*(array.ctypes for array in arrays))
 
 
 @cache
-def _routine(library: str, name: str) -> Callable[..., None]:
-    capsule = import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[name]
+def _lapack(name: str) -> Callable[..., None]:
+    """A routine from SciPy's C interface. Its Python wrappers would hold the GIL."""
+    from scipy.linalg import cython_lapack
+
+    capsule = cython_lapack.__pyx_capi__[name]
     api, text, pointer = ctypes.pythonapi, ctypes.c_char_p, ctypes.c_void_p
     title = ctypes.PYFUNCTYPE(text, ctypes.py_object)(("PyCapsule_GetName", api))(capsule)
     address = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, text)(("PyCapsule_GetPointer", api))

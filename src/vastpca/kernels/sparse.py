@@ -46,15 +46,28 @@ class SparseBlock:
         self.dtype, self.width = bands.values.dtype, len(bands.order)
         self._terms = (bands, left.astype(self.dtype), right.astype(self.dtype))
 
+    def times(self, right: np.ndarray, buffers: Buffers) -> np.ndarray:
+        return self.gram_product(right, np.empty((0, 0)), buffers)
+
+    def transposed_times(self, left: np.ndarray, buffers: Buffers) -> np.ndarray:
+        total = np.zeros((self.width, left.shape[1]))
+        self._multiply(left[:0], np.array(left, order="C"), total, buffers)
+        return total
+
     def gram_product(self, right: np.ndarray, total: np.ndarray, buffers: Buffers) -> np.ndarray:
-        bands, _, factor = self._terms
+        product = np.empty((self._terms[0].height, right.shape[1]), self.dtype)
+        self._multiply(right, product, total, buffers)
+        return product
+
+    def _multiply(
+        self, right: np.ndarray, product: np.ndarray, total: np.ndarray, buffers: Buffers
+    ) -> None:
         # Always a read-only view, or the loops would be compiled twice.
         operand = np.broadcast_to(np.ascontiguousarray(right), right.shape)
-        product = np.empty((bands.height, right.shape[1]), self.dtype)
+        corrections = self._terms[2][:, : len(operand)] @ operand
         lanes = lane_rows(BAND + 2 * self.width, self.dtype, buffers)
-        room = panels.Room(*np.split(lanes, [BAND, BAND + self.width]))
-        panels.multiply(*self._terms, operand, factor @ operand, room, product, total)
-        return product
+        workspace = panels.Workspace(*np.split(lanes, [BAND, BAND + self.width]))
+        panels.multiply(*self._terms, operand, corrections, workspace, product, total)
 
     def gram(self, total: np.ndarray, buffers: Buffers) -> None:
         lanes = lane_rows(BAND + self.width * -(-self.width // LANES), self.dtype, buffers)

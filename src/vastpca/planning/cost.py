@@ -1,22 +1,29 @@
-"""A model of run time, used only to compare plans. Its rates are those of one recent core."""
+"""A model of run time, used only to compare plans."""
 
 import math
+from dataclasses import dataclass
 
 from vastpca.kernels.block import LANES
 from vastpca.planning.plan import STATISTICS, Method
 from vastpca.streaming.partitioning import Partitioning
 
-_FLOP = 1 / 200e9  # float32, in BLAS
-_ROUNDED = 0.55  # of that, in 16-bit integers
-_BYTE_IN_MEMORY = 1 / 10e9
-_BYTE_DECODED = 1 / 0.5e9  # from a disk, and decompressed
-_BYTE_FRESH = 1 / 1e9  # of memory that the process has not touched before
-_LOADING_NUMBA = 0.25
-_BLOCK = 3e-4  # Python's share
-# In BLAS, a product with a narrow operand costs as much as if the operand were this much wider.
-_NARROWNESS = 40
-# A stored value of a sparse block costs as much as this many dense cells.
-_SPARSE_PENALTY = 4
+
+@dataclass(frozen=True)
+class Rates:
+    """Of one recent core. Only their ratios matter."""
+
+    flops: float = 200e9  # float32, in BLAS
+    int16_speedup: float = 1.8  # of the compiled scatter matrix over BLAS
+    memory: float = 10e9  # bytes a second
+    decoding: float = 0.5e9  # bytes a second, from a disk and decompressed
+    fresh_memory: float = 1e9  # bytes a second, into pages that the process has not used before
+    loading_numba: float = 0.25  # seconds
+    per_block: float = 3e-4  # seconds in Python
+    packing_columns: int = 40  # BLAS copies a block at the cost of multiplying this many columns
+    sparse_value: float = 4  # dense cells that cost as much as one stored sparse value
+
+
+RATES = Rates()
 
 
 def expected_steps(method: Method, width: int, sampled: bool = False) -> int:
@@ -41,47 +48,49 @@ def seconds(
 ) -> float:
     source, short = method.source, method.short
     cells, passes = method.long * short, expected_passes(method) + more_passes
-    lanes = min(workers * partitioning.threads, partitioning.n_partitions)
-    flop = _FLOP * method.dtype.itemsize / 4
-    effective = cells if source.density is None else cells * source.density * _SPARSE_PENALTY
+    threads = min(workers * partitioning.threads, partitioning.n_partitions)
+    flop = method.dtype.itemsize / 4 / RATES.flops
+    effective = cells if source.density is None else cells * source.density * RATES.sparse_value
 
     size = cells * source.bytes_per_cell
-    a_read = size * (_BYTE_IN_MEMORY if source.in_memory else _BYTE_DECODED)
+    a_read = size / (RATES.memory if source.in_memory else RATES.decoding)
     reads = partitioning.reads(passes)
-    if method.staged:
-        shared = a_read + size * _BYTE_DECODED * (2 + reads)
+    if method.rechunked:
+        parallel = a_read + size / RATES.decoding * (2 + reads)
     else:
-        shared = a_read * reads * math.ceil(method.chunk_rows / partitioning.block_rows)
-    shared += passes * partitioning.n_blocks * _BLOCK
+        parallel = a_read * reads * math.ceil(method.chunk_rows / partitioning.block_rows)
+    parallel += passes * partitioning.n_blocks * RATES.per_block
     block_bytes = size / method.long * partitioning.block_rows
-    shared += block_bytes * (
-        reads * partitioning.n_partitions * _BYTE_IN_MEMORY + lanes * _BYTE_FRESH
+    parallel += block_bytes * (
+        reads * partitioning.n_partitions / RATES.memory + threads / RATES.fresh_memory
     )
 
     def gram_product(width: int) -> float:
-        adding = partitioning.n_blocks * short * width * 20 * _BYTE_IN_MEMORY
-        padded = LANES * math.ceil(width / LANES) if method.compiled else width + _NARROWNESS
+        adding = partitioning.n_blocks * short * width * 20 / RATES.memory
+        padded = (
+            LANES * math.ceil(width / LANES) if method.compiled else width + RATES.packing_columns
+        )
         return effective * 4 * padded * flop + adding
 
     if method.solver != STATISTICS:
-        shared += gram_product(method.components)
+        parallel += gram_product(method.components)
     if method.solver == "gram":
         adding = (
-            (partitioning.n_blocks + 3 * partitioning.n_partitions)
-            * short**2
-            * 10
-            * _BYTE_IN_MEMORY
+            (partitioning.n_blocks + 3 * partitioning.n_partitions) * short**2 * 10 / RATES.memory
         )
-        shared += effective * short * flop * (_ROUNDED if method.own_loops else 1) + adding
+        parallel += (
+            effective * short * flop / (RATES.int16_speedup if method.compiled_dense else 1)
+            + adding
+        )
     elif method.solver == "tsqr":
-        shared += 4 * (cells + partitioning.n_blocks * short**2) * short * flop
+        parallel += 4 * (cells + partitioning.n_blocks * short**2) * short * flop
     elif method.krylov:
-        shared += (passes - 1) * gram_product(method.krylov.width)
-    alone = _LOADING_NUMBA * method.compiled + (passes - 1) * between_passes(method)
+        parallel += (passes - 1) * gram_product(method.krylov.width)
+    serial = RATES.loading_numba * method.compiled + (passes - 1) * between_passes(method)
     return (
-        alone
-        + shared
-        * busiest_lane(partitioning.n_blocks, partitioning.partition_blocks, lanes)
+        serial
+        + parallel
+        * busiest_thread(partitioning.n_blocks, partitioning.partition_blocks, threads)
         / partitioning.n_blocks
     )
 
@@ -96,10 +105,10 @@ def between_passes(method: Method) -> float:
     elif method.krylov:
         width = method.krylov.width
         flops = short * width * (10 * expected_passes(method) * width + 2000)
-    return flops * _FLOP + 10 * _BLOCK
+    return flops / RATES.flops + 10 * RATES.per_block
 
 
-def busiest_lane(n_blocks: int, partition_blocks: int, lanes: int) -> int:
+def busiest_thread(n_blocks: int, partition_blocks: int, threads: int) -> int:
     """The blocks that the last thread to finish has worked through."""
-    rounds, left = divmod(n_blocks, partition_blocks * lanes)
+    rounds, left = divmod(n_blocks, partition_blocks * threads)
     return rounds * partition_blocks + min(left, partition_blocks)

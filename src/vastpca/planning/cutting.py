@@ -14,9 +14,9 @@ from vastpca.streaming.partitioning import Partitioning
 _BLOCK_BYTES = 32_000_000
 _LEAST_BLOCK_BYTES = 2_000_000
 _ONE_TASK_BYTES = 16_000_000  # Less than this is done before tasks could be scheduled.
-_SPAN_BYTES = 2_000_000_000  # So that progress shows, and a lost task costs little.
-_LEAST_SPANS, _MOST_SPANS_A_THREAD = 4, 32
-_SQUARES_A_SPAN = 8
+_PARTITION_BYTES = 2_000_000_000  # So that progress shows, and a lost task costs little.
+_LEAST_PARTITIONS, _MOST_PARTITIONS_A_THREAD = 4, 32
+_LEAST_ASPECT = 8  # The least height of a partition, in multiples of the short side.
 _LEAST_ROWS = 16
 
 
@@ -24,7 +24,7 @@ def cut_to_fit(method: Method, resources: Resources) -> Plan | int:
     """The quickest plan for a method or, if none fits, the least memory that one would need."""
     plans, least = [], math.inf
     for threads in _halvings(resources.threads, 1):
-        for partitioning in _layouts(method, threads, resources.workers):
+        for partitioning in _partitionings(method, threads, resources.workers):
             need = footprint(method, partitioning)
             least = min(least, peak := _peak(need, resources))
             if peak <= resources.memory and _driver_fits(need, resources):
@@ -37,24 +37,24 @@ def cut_to_fit(method: Method, resources: Resources) -> Plan | int:
     return min(plans, key=lambda plan: plan.seconds) if plans else int(least)
 
 
-def _layouts(method: Method, threads: int, workers: int) -> Iterator[Partitioning]:
+def _partitionings(method: Method, threads: int, workers: int) -> Iterator[Partitioning]:
     """From the quickest to the leanest."""
-    lanes, chunk = threads * workers, method.chunk_rows
-    chunks_a_block = max(_preferred_rows(method, lanes) // chunk, 1)
+    all_threads, chunk = threads * workers, method.chunk_rows
+    chunks_a_block = max(_preferred_rows(method, all_threads) // chunk, 1)
     heights = [count * chunk for count in _halvings(chunks_a_block, -(-_LEAST_ROWS // chunk))]
     heights += list(_halvings(chunk, _LEAST_ROWS))[1:]
     for rows in heights:
         n_blocks = -(-method.long // rows)
-        fewest_tasks = -(-n_blocks // lanes)
+        fewest_tasks = -(-n_blocks // all_threads)
         for partition_blocks in dict.fromkeys(
-            [_balanced_partition(method, n_blocks, lanes), fewest_tasks]
+            [_balanced_partition(method, n_blocks, all_threads), fewest_tasks]
         ):
             yield Partitioning(
                 method.samples_long, method.long, method.short, rows, partition_blocks, threads
             )
 
 
-def _preferred_rows(method: Method, lanes: int) -> int:
+def _preferred_rows(method: Method, all_threads: int) -> int:
     chunk, row_bytes = method.chunk_rows, _row_bytes(method)
     whole = method.long * row_bytes
     if whole <= _ONE_TASK_BYTES:
@@ -64,7 +64,7 @@ def _preferred_rows(method: Method, lanes: int) -> int:
         rows = max(rows, 2 * method.short)  # Each block also costs a sweep of short x short.
     elif method.krylov:
         rows = max(rows, 8 * method.krylov.width)
-    spread = max(method.long / _tasks(method, lanes), _LEAST_BLOCK_BYTES / row_bytes)
+    spread = max(method.long / _tasks(method, all_threads), _LEAST_BLOCK_BYTES / row_bytes)
     return max(math.ceil(min(rows, spread)) // chunk, 1) * chunk
 
 
@@ -74,22 +74,27 @@ def _row_bytes(method: Method) -> float:
     return method.short * max(cell, source.bytes_per_cell) + method.components * size + 8
 
 
-def _tasks(method: Method, lanes: int) -> int:
-    by_size = math.ceil(method.long * _row_bytes(method) / _SPAN_BYTES)
-    tasks = min(max(_LEAST_SPANS, 2 * lanes, by_size), _MOST_SPANS_A_THREAD * lanes)
+def _tasks(method: Method, all_threads: int) -> int:
+    by_size = math.ceil(method.long * _row_bytes(method) / _PARTITION_BYTES)
+    tasks = min(
+        max(_LEAST_PARTITIONS, 2 * all_threads, by_size), _MOST_PARTITIONS_A_THREAD * all_threads
+    )
     if method.solver in ("gram", "tsqr"):
         # Each task also costs a short x short result, which takes many rows to outweigh.
-        return min(tasks, max(lanes, method.long // (_SQUARES_A_SPAN * method.short)))
+        return min(tasks, max(all_threads, method.long // (_LEAST_ASPECT * method.short)))
     return tasks
 
 
-def _balanced_partition(method: Method, n_blocks: int, lanes: int) -> int:
+def _balanced_partition(method: Method, n_blocks: int, all_threads: int) -> int:
     """Blocks a task: enough tasks for every thread, and the last round of them well filled."""
-    tasks = _tasks(method, lanes)
+    tasks = _tasks(method, all_threads)
     options = {-(-n_blocks // count) for count in range(tasks, tasks + min(tasks, 16))}
     return min(
         options,
-        key=lambda partition: (cost.busiest_lane(n_blocks, partition, max(lanes, 2)), -partition),
+        key=lambda partition: (
+            cost.busiest_thread(n_blocks, partition, max(all_threads, 2)),
+            -partition,
+        ),
     )
 
 
@@ -104,7 +109,7 @@ def _peak(need: Footprint, resources: Resources) -> int:
 
 
 def _driver_fits(need: Footprint, resources: Resources) -> bool:
-    return resources.driver_free is None or need.driver + need.lasting <= resources.driver_free
+    return resources.driver_free is None or need.driver + need.persistent <= resources.driver_free
 
 
 def _worth_sampling(partitioning: Partitioning, width: int) -> bool:
@@ -116,22 +121,24 @@ def _worth_sampling(partitioning: Partitioning, width: int) -> bool:
 
 
 def _plan(method: Method, partitioning: Partitioning, peak: int, resources: Resources) -> Plan:
-    """What memory is left keeps blocks."""
+    """The plan for a partitioning. Memory that it leaves free caches blocks."""
     # A cluster may not place the kept blocks evenly.
-    room = (0.95 if resources.workers == 1 else 0.8) * (resources.memory - peak)
-    kept = _keeping(method, partitioning, room, resources.workers)
+    spare = (0.95 if resources.workers == 1 else 0.8) * (resources.memory - peak)
+    kept = _keeping(method, partitioning, spare, resources.workers)
     if method.krylov and _worth_sampling(kept, method.krylov.width):
         method = replace(method, krylov=method.krylov._replace(sampled=True))
     seconds = cost.seconds(method, kept, resources.workers)
     peak += -(-kept.kept_blocks // resources.workers) * kept.kept_block_bytes
-    passes = math.ceil(cost.expected_passes(method)) + method.staged
+    passes = math.ceil(cost.expected_passes(method)) + method.rechunked
     return Plan(method, kept, resources.workers, passes, peak, resources.memory, seconds)
 
 
-def _keeping(method: Method, partitioning: Partitioning, room: float, workers: int) -> Partitioning:
-    """With the blocks that fit in each worker's room kept, unless little is gained."""
+def _keeping(
+    method: Method, partitioning: Partitioning, spare: float, workers: int
+) -> Partitioning:
+    """With the blocks that fit in each worker's spare memory kept, unless little is gained."""
     block = kept_block_bytes(method, partitioning.block_rows)
-    count = min(int(room // block) * workers, partitioning.n_blocks)
+    count = min(int(spare // block) * workers, partitioning.n_blocks)
     at_hand = method.source.in_memory and method.source.density is None and not method.krylov
     if method.solver == STATISTICS or at_hand or count < 0.1 * partitioning.n_blocks:
         return partitioning

@@ -18,12 +18,12 @@ class Footprint(NamedTuple):
 
     worker: int  # while a pass runs
     driver: int  # between passes
-    lasting: int  # on the driver, all the time
+    persistent: int  # on the driver, all the time
 
     @property
     def local(self) -> int:
         """When one process is both."""
-        return max(self.worker, self.driver) + self.lasting
+        return max(self.worker, self.driver) + self.persistent
 
 
 def footprint(method: Method, partitioning: Partitioning) -> Footprint:
@@ -47,7 +47,7 @@ def footprint(method: Method, partitioning: Partitioning) -> Footprint:
     return Footprint(
         worker=running * a_task + waiting + loading,
         driver=max(_driver_bytes(method), finishing) + loading,
-        lasting=vectors + result + basis + (summary if method.krylov else 0),
+        persistent=vectors + result + basis + (summary if method.krylov else 0),
     )
 
 
@@ -65,7 +65,7 @@ def _reading_bytes(method: Method, partitioning: Partitioning) -> int:
     source, rows, short = method.source, partitioning.block_rows, method.short
     height, width = (rows, short) if method.samples_long else (short, rows)
     as_read = int(rows * short * source.bytes_per_cell)
-    overhead = as_read if method.staged else source.overhead(height, width)
+    overhead = as_read if method.rechunked else source.overhead(height, width)
     per_feature = 250 * width
     if source.density is not None:
         from vastpca.kernels.sparse import working_bytes

@@ -9,7 +9,7 @@ from vastpca.solvers.randomized import Krylov
 from vastpca.sources.base import Source
 from vastpca.streaming.partitioning import Partitioning
 
-STATISTICS = "survey"  # In place of a solver: a pass that only measures samples or features.
+STATISTICS = "statistics"  # In place of a solver: a pass that only measures samples or features.
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,13 @@ class Method:
     samples_long: bool
     components: int = 0
     krylov: Krylov | None = None
-    staged: bool = False  # copied to scratch first, because its chunks lie the other way
+    rechunked: bool = False  # copied to scratch first, because its chunks lie the other way
     stored: bool = True  # the long side of the result goes to a store, not to the driver
-    own_loops: bool = False  # dense products run in our own loops, not in BLAS
+    compiled_dense: bool = False  # dense products run in Numba, not in BLAS
 
     @property
     def compiled(self) -> bool:
-        return self.own_loops or self.source.density is not None
+        return self.compiled_dense or self.source.density is not None
 
     @property
     def long(self) -> int:
@@ -42,7 +42,7 @@ class Method:
     def chunk_rows(self) -> int:
         """The fewest rows of the long axis that can be read without waste."""
         stored = self.source.chunks[0 if self.samples_long else 1]
-        return 1 if self.staged else max(min(stored, self.long), 1)
+        return 1 if self.rechunked else max(min(stored, self.long), 1)
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,7 @@ class Plan:
             ("solver", f"{self.solver} in {method.dtype.name}{width}"),
             ("components", f"{method.components}"),
             ("passes", f"about {self.passes}" if method.krylov else f"{self.passes}"),
-            (
-                "blocks",
-                f"{blocks} ({size_text(block)})",
-            ),
+            ("blocks", f"{blocks} ({size_text(block)})"),
             (
                 "tasks",
                 f"{partitioning.n_partitions:,} a pass, on {workers}{partitioning.threads} threads",
@@ -84,7 +81,7 @@ class Plan:
             ("kept in memory", f"{kept:.0%} of the blocks" + " at most" * bool(kept)),
             ("peak memory", f"{size_text(self.memory)} of {size_text(self.budget)}{each}"),
         ]
-        if method.staged:
+        if method.rechunked:
             rows.append(("chunks", "lie across the blocks, so the data is copied to scratch first"))
         elif rereads > 1:
             rows.append(("chunks", f"are taller than a block, so each is read {rereads} times"))

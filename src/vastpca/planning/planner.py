@@ -28,8 +28,8 @@ _CLOSE = 1.1
 _CHEAP_FLOPS = 2e9
 _FLOAT32_TOL = 1e-6
 _WIDTHS = (16, 32, 48, 64, 96, 128, 192, 256)
-# With --variance, the components that the first plan has room for.
-_FIRST_ROOM = 200
+# With --variance, the most components that the first attempt looks for.
+_FIRST_COUNT = 200
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Problem:
     dtype: np.dtype
     stored: bool
     least_width: int = 0
-    may_stage: bool = True
+    may_rechunk: bool = True
 
     @classmethod
     def of(cls, shape: tuple[int, int], options: Options) -> "Problem":
@@ -54,7 +54,7 @@ class Problem:
 
 def plan_fit(source: Source, problem: Problem, resources: Resources) -> Plan:
     """The quickest plan that fits. A Krylov plan knows when `gram` would be quicker after all."""
-    plans = _plans(_methods(source, problem), problem.may_stage, resources)
+    plans = _plans(_methods(source, problem), problem.may_rechunk, resources)
     best = min(plans, key=lambda plan: plan.seconds * (_KRYLOV_RISK if plan.method.krylov else 1))
     limit = _CLOSE * best.seconds
     close = [plan for plan in plans if plan.solver == best.solver and plan.seconds <= limit]
@@ -64,7 +64,7 @@ def plan_fit(source: Source, problem: Problem, resources: Resources) -> Plan:
     exact = [plan.seconds for plan in plans if plan.solver == "gram"]
     if best.method.krylov and exact:
         a_step = seconds(best.method, best.partitioning, best.workers, more_passes=1) - best.seconds
-        krylov = best.method.krylov._replace(rival_steps=min(exact) / a_step)
+        krylov = best.method.krylov._replace(step_budget=min(exact) / a_step)
         return replace(best, method=replace(best.method, krylov=krylov))
     return best
 
@@ -83,26 +83,26 @@ def plan_statistics(
 def _goal(shape: tuple[int, int], options: Options) -> Goal:
     n, p = shape
     by_feature, by_sample = (options.center in (axis, "both") for axis in ("features", "samples"))
-    existing = max(min(n - by_feature, p - by_sample), 1)
+    max_rank = max(min(n - by_feature, p - by_sample), 1)
     if (options.n_components or 0) > min(shape):
         raise OptionError(
             f"-k is {options.n_components}, but {n:,} samples x {p:,} features have at most "
-            f"{existing:,} components. Give a smaller -k, or leave it out."
+            f"{max_rank:,} components. Give a smaller -k, or leave it out."
         )
-    usual = DEFAULT_COMPONENTS if options.variance is None else _FIRST_ROOM
-    room = options.n_components or min(usual, existing)
-    return Goal(room, existing, options.variance, options.tol, options.seed)
+    usual = DEFAULT_COMPONENTS if options.variance is None else _FIRST_COUNT
+    count = options.n_components or min(usual, max_rank)
+    return Goal(count, max_rank, options.variance, options.tol, options.seed)
 
 
 def _methods(source: Source, problem: Problem) -> Iterator[Method]:
     n, p = source.shape
-    k = problem.goal.room
+    k = problem.goal.max_components
     may_compile = source.density is None and problem.dtype == FLOAT32 and has_wide_registers()
     for samples_long, solver in product((n >= p, n < p), problem.solvers):
         method = Method(source, solver, problem.dtype, samples_long, k, stored=problem.stored)
         krylovs = _krylovs(method, problem.least_width) if solver == "randomized" else [None]
-        for krylov, own_loops in product(krylovs, range(1 + (may_compile and solver != "tsqr"))):
-            yield replace(method, krylov=krylov, own_loops=bool(own_loops))
+        for krylov, compiled in product(krylovs, range(1 + (may_compile and solver != "tsqr"))):
+            yield replace(method, krylov=krylov, compiled_dense=bool(compiled))
 
 
 def _krylovs(method: Method, least_width: int) -> Iterator[Krylov]:
@@ -115,7 +115,7 @@ def _krylovs(method: Method, least_width: int) -> Iterator[Krylov]:
             yield Krylov(width, min(capacity, method.short))
 
 
-def _plans(methods: Iterable[Method], may_stage: bool, resources: Resources) -> list[Plan]:
+def _plans(methods: Iterable[Method], may_rechunk: bool, resources: Resources) -> list[Plan]:
     plans: list[Plan] = []
     refused: list[tuple[int, Method]] = []
     for method in methods:
@@ -123,8 +123,8 @@ def _plans(methods: Iterable[Method], may_stage: bool, resources: Resources) -> 
         found = [direct]
         if isinstance(direct, int):
             refused.append((direct, method))
-        elif may_stage and method.chunk_rows > direct.partitioning.block_rows:
-            found.append(cut_to_fit(replace(method, staged=True), resources))
+        elif may_rechunk and method.chunk_rows > direct.partitioning.block_rows:
+            found.append(cut_to_fit(replace(method, rechunked=True), resources))
         plans += [plan for plan in found if isinstance(plan, Plan)]
     if not plans:
         raise _too_small(*min(refused, key=lambda refusal: refusal[0]), resources)

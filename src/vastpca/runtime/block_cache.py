@@ -5,15 +5,15 @@ import time
 
 from vastpca.kernels.block import Standardization, Tile
 
-# Seconds that keeping may lose before a shelf gives up, so that a hiccup does not decide.
+# Seconds that keeping may lose before a cache gives up, so that a hiccup does not decide.
 _PATIENCE = 0.02
 
 
 class BlockCache:
-    """The tiles of one span. It is only ever a shortcut: a tile that is gone is read again.
+    """The tiles of one partition. It is only ever a shortcut: a tile that is gone is read again.
 
-    On a cluster a shelf is a task's result, so Dask frees it even if the client dies. It reports
-    its full size from the start, which keeps the span's tasks on its worker, and it pickles as
+    On a cluster a cache is a task's result, so Dask frees it even if the client dies. It reports
+    its full size from the start, which keeps the partition's tasks on its worker, and it pickles as
     empty, so that moving or spilling it costs nothing.
     """
 
@@ -29,7 +29,7 @@ class BlockCache:
 
         Some virtual machines take longer to hand out fresh memory than to decode a file again.
         """
-        # The least, because the first tile also waits for buffers and libraries.
+        # Use the quickest read so far: the first one includes imports and allocations.
         self._least_saved = min(self._least_saved, seconds_saved)
         if not self.tiles or self._spent <= _PATIENCE + len(self.tiles) * self._least_saved:
             start = time.perf_counter()

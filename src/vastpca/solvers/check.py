@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vastpca.kernels.linalg import upper_inverse
 from vastpca.solvers.goal import Estimate, Goal
 from vastpca.streaming.projection import Projection
 
@@ -23,7 +22,7 @@ class Triplets:
     residuals: np.ndarray
     unmet: np.ndarray  # which components miss the goal
     rank: int
-    to_unit: np.ndarray  # Q = Y @ to_unit, for the first `rank` columns; the rest are zero
+    r_inverse: np.ndarray  # Q = Y @ r_inverse, for the first `rank` columns; the rest are zero
 
 
 def measure(
@@ -39,30 +38,30 @@ def measure(
     # In float32 a component that looks like zero may be real, so none is taken for zero.
     exact = dtype == np.float64 or not spectrum[0]
     rank = int((spectrum > zero * spectrum[0]).sum()) if exact else k
-    singular_values, residuals, to_unit = np.zeros(k), np.zeros(k), np.zeros((k, k))
+    singular_values, residuals, r_inverse = np.zeros(k), np.zeros(k), np.zeros((k, k))
     unmet = np.zeros(k, bool)
     r = projection.r[:rank, :rank]
     if not np.diag(r).all():
-        return Triplets(spectrum, residuals + np.inf, ~unmet, rank, to_unit)
+        return Triplets(spectrum, residuals + np.inf, ~unmet, rank, r_inverse)
     if rank:
         # In units of the first singular value, so that nothing overflows.
         unit = spectrum[0]
         r = r * np.sign(np.diag(r))[:, None] / unit
         s, v = spectrum[:rank] / unit, estimate.vectors[:, :rank]
-        back, inverse = projection.back[:, :rank] / unit**2, upper_inverse(r)
+        back, inverse = projection.back[:, :rank] / unit**2, np.linalg.inv(r)
         rounding = np.finfo(dtype).eps / s
         forward = np.linalg.norm(r - np.diag(s), axis=0) / s
         backward = back @ inverse / s - v
         residual = np.maximum(forward, np.linalg.norm(backward, axis=0))
-        unmet[:rank] = goal.unmet(residual, s**2, estimate.beyond / unit**2)
+        unmet[:rank] = goal.unmet(residual, s**2, estimate.tail / unit**2)
         unmet[:rank] |= _lost_to_guards(s**2, backward, estimate, unit**2) > goal.tol / 2
         if dtype == np.float32:
             # Sums of many equal terms, as in indicator matrices, round the same way each time.
             # The two products then disagree on the eigenvalue, by a third of its error or more.
             drift = (v * back).sum(axis=0) / (r**2).sum(axis=0) - 1
             unmet |= np.abs(drift) > goal.tol / 5
-        # Stored scores are not quite Q, so a user would measure this instead. It grows with the
-        # square of the range of the spectrum, until not even float64 scores can show a residual.
+        # A user computes the residual from the stored scores, which are Y and not Q. Their rounding
+        # is magnified by the squared range of the spectrum, so in float64 that part is capped.
         stored = back / s**2 - v if samples_long else r @ (v.T @ backward) / s
         stored = np.linalg.norm(stored, axis=0)
         if dtype == np.float64:
@@ -70,8 +69,8 @@ def measure(
         residual = np.maximum(residual, stored)
         residuals[:rank] = residual + rounding
         unmet |= residuals > goal.residual_limit
-        singular_values[:rank], to_unit[:rank, :rank] = spectrum[:rank], inverse / unit
-    return Triplets(singular_values, residuals, unmet, rank, to_unit)
+        singular_values[:rank], r_inverse[:rank, :rank] = spectrum[:rank], inverse / unit
+    return Triplets(singular_values, residuals, unmet, rank, r_inverse)
 
 
 def _lost_to_guards(

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 _MOST_ROUNDS = 8
-# A pair whose residual is this far below the worst one leaves its place in a block to the next.
+# A pair whose residual is this far below the worst one is left out of the next block.
 _SETTLED = 0.03
 # The most that the diagonal may stretch one entry of a residual.
 _STRETCH = 10

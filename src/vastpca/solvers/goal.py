@@ -1,12 +1,25 @@
 """What a solver is asked for, and what it offers."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 # Eigenpairs estimated past the last one wanted, to tell how far the unwanted ones lie.
 GUARD = 10
+
+
+class Status(Enum):
+    """How an attempt at a solution ended."""
+
+    CONVERGED = auto()
+    INACCURATE = auto()  # the check on the data failed
+    OUT_OF_RANGE = auto()  # the working precision cannot hold the values or the spectrum
+    EMPTY_FEATURES = auto()  # some features have no value at all
+    TOO_FEW_COMPONENTS = auto()  # the share of variance needs more than `max_components`
+    REPEATED_EIGENVALUE = auto()  # it may have more copies than the Krylov block is wide
+    TOO_FLAT = auto()  # the residuals fall too slowly to go on
 
 
 class Estimate(NamedTuple):
@@ -16,19 +29,15 @@ class Estimate(NamedTuple):
     vectors: np.ndarray
     guard_values: np.ndarray
     guard_vectors: np.ndarray
-    beyond: float  # the most that is left once the guards are set aside too
-
-
-class TooFewComponentsError(Exception):
-    """The share of variance asked for needs more components than the plan has room for."""
+    tail: float  # an upper bound on the eigenvalues after the guards
 
 
 @dataclass(frozen=True)
 class Goal:
-    """`room` components or, with a fraction, the fewest that explain it."""
+    """`max_components` components or, with a fraction, the fewest that explain it."""
 
-    room: int
-    existing: int
+    max_components: int
+    max_rank: int
     fraction: float | None
     tol: float
     seed: int
@@ -40,30 +49,31 @@ class Goal:
 
     def count(self, values: np.ndarray, total: float) -> int:
         if self.fraction is None:
-            return self.room
-        return min(int(np.searchsorted(np.cumsum(values), self._share(total))) + 1, self.room)
+            return self.max_components
+        needed = int(np.searchsorted(np.cumsum(values), self._share(total))) + 1
+        return min(needed, self.max_components)
 
     def estimate(
-        self, values: np.ndarray, vectors: np.ndarray, total: float, beyond: float | None = None
-    ) -> Estimate:
-        """From leading eigenpairs in descending order. Without `beyond`, all guards are trusted."""
+        self, values: np.ndarray, vectors: np.ndarray, total: float, tail: float | None = None
+    ) -> Estimate | Status:
+        """From leading eigenpairs in descending order. Without `tail`, all guards are trusted."""
         k = self.count(values, total)
-        if k == self.room < self.existing and values[:k].sum() < self._share(total):
-            raise TooFewComponentsError
+        if k == self.max_components < self.max_rank and values[:k].sum() < self._share(total):
+            return Status.TOO_FEW_COMPONENTS
         vectors, guards = vectors[:, : k + GUARD].copy(), values[k : k + GUARD]
-        if beyond is None:
-            beyond = float(guards[-1]) if guards.size else 0.0
-        return Estimate(values[:k], vectors[:, :k], guards, vectors[:, k:], beyond)
+        if tail is None:
+            tail = float(guards[-1]) if guards.size else 0.0
+        return Estimate(values[:k], vectors[:, :k], guards, vectors[:, k:], tail)
 
-    def unmet(self, residuals: np.ndarray, values: np.ndarray, beyond: float) -> np.ndarray:
+    def unmet(self, residuals: np.ndarray, values: np.ndarray, tail: float) -> np.ndarray:
         """Which relative residuals are too large, in themselves or for their eigenvalue.
 
         An eigenvalue lies within the residual r, and within about r^2 / gap where a gap
         separates it from what was left out (Parlett, The Symmetric Eigenvalue Problem).
         """
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            blur = 4 * residuals  # In a cluster, the nearest eigenvalue may not be the right one.
-            errors = np.fmin(blur, residuals**2 / np.maximum(1 - beyond / values - blur, 0))
+            slack = 4 * residuals  # In a cluster, the nearest eigenvalue may not be the right one.
+            errors = np.fmin(slack, residuals**2 / np.maximum(1 - tail / values - slack, 0))
         return ~((residuals <= self.residual_limit) & (errors <= self.tol))
 
     def _share(self, total: float) -> float:

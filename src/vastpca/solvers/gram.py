@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from vastpca.solvers.davidson import Subspace
-from vastpca.solvers.goal import GUARD, Estimate, Goal
+from vastpca.solvers.goal import GUARD, Estimate, Goal, Status
 from vastpca.sources.pieces import cut
 from vastpca.streaming.matrix import StreamedMatrix
 
@@ -17,12 +17,12 @@ from vastpca.streaming.matrix import StreamedMatrix
 _SMALL = 400
 
 
-def gram(matrix: StreamedMatrix, goal: Goal) -> Iterator[Estimate]:
-    scatter = matrix.scatter()
-    count = min(goal.room + GUARD, len(scatter))
+def gram(matrix: StreamedMatrix, goal: Goal) -> Iterator[Estimate | Status]:
+    scatter = matrix.gram()
+    count = min(goal.max_components + GUARD, len(scatter))
     found = None
     if len(scatter) > max(_SMALL, 25 * count) and matrix.dtype == np.float32:
-        found = _by_steps(scatter, count, goal.seed)
+        found = _by_davidson(scatter, count, goal.seed)
     values, vectors = found or _by_lapack(scatter, count)
     yield goal.estimate(np.maximum(values, 0), vectors, matrix.profile.squares.sum())
 
@@ -39,7 +39,9 @@ def _by_lapack(scatter: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]
     return values[::-1], vectors[:, ::-1]
 
 
-def _by_steps(scatter: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray] | None:
+def _by_davidson(
+    scatter: np.ndarray, count: int, seed: int
+) -> tuple[np.ndarray, np.ndarray] | None:
     """Many times quicker than LAPACK where the spectrum decays; None if it takes too long."""
     rng = np.random.default_rng(seed)
     start = rng.standard_normal((len(scatter), count))
@@ -53,7 +55,7 @@ def _by_steps(scatter: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, n
 
 
 def _mirrored(lower: np.ndarray) -> np.ndarray:
-    """Made whole for NumPy. SciPy could use the triangle, but its threads would fight NumPy's."""
+    """The whole matrix. SciPy could use the triangle, but its BLAS would compete with NumPy's."""
     whole = np.require(lower, requirements="W")
     for part in cut(slice(0, len(whole)), 128):
         whole[: part.start, part] = whole[part, : part.start].T

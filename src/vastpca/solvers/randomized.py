@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vastpca.solvers.davidson import Subspace
-from vastpca.solvers.goal import GUARD, Estimate, Goal
+from vastpca.solvers.goal import GUARD, Estimate, Goal, Status
 from vastpca.streaming.matrix import StreamedMatrix
 from vastpca.streaming.profile import EmptyFeaturesError
 
@@ -26,59 +26,60 @@ _SAMPLE_RESIDUAL, _MOST_SAMPLE_STEPS = 0.2, 6
 
 
 class Krylov(NamedTuple):
-    width: int
-    capacity: int
-    rival_steps: float = math.inf  # what another solver would cost, in steps of this one
+    width: int  # of a block of vectors
+    capacity: int  # of the basis, which restarts when it is full
+    step_budget: float = math.inf  # what `gram` would cost, in steps of this solver
     sampled: bool = False  # start from a sample of the blocks
 
 
-class StepLimitError(Exception):
-    """The residuals fall too slowly to go on."""
-
-
-class RepeatedEigenvalueError(Exception):
-    """A block finds no more copies of an eigenvalue than it is wide, and it found that many."""
-
-
-def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[Estimate]:
-    """Yield a guess when one more step should do, then the answer. Stop early if it is taken."""
+def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[Estimate | Status]:
+    """Yield estimates until the caller accepts one, or the reason why there will be none."""
     rng = np.random.default_rng(goal.seed)
-    start = rng.standard_normal((matrix.short, krylov.width), matrix.dtype)
-    if krylov.sampled:
-        start = _start_from_sample(matrix, start, goal.room, krylov.capacity, rng)
-    space = Subspace(matrix.gram_product, start, krylov.capacity, rng)
-    del start
-    before, guessed, k = np.empty(0), False, 0
-    worst: list[float] = []
-    for step in range(_MOST_STEPS):
-        if step:
-            space.step(k + GUARD, matrix.diagonal)
-        values, total = space.values, matrix.profile.squares.sum()
-        k = goal.count(values, total)
-        if len(values) < k + GUARD and not space.exhaustive:
-            continue
-        beyond = _beyond(space, k, krylov.width)
-        residuals, wanted = _MARGIN * space.residuals(k), values[:k]
-        done = not goal.unmet(residuals, wanted, beyond).any()
-        # The final pass measures residuals anyway, so let it try the next step's vectors once.
-        expected = residuals if guessed else _next_residuals(before, residuals)
-        if not goal.unmet(expected, wanted, beyond).any():
-            _check_multiplicity(wanted, krylov.width)
-            vectors = space.vectors if done else space.refined_vectors
-            yield goal.estimate(values, vectors(k + GUARD), total, beyond)
-            if done:
-                return
-            guessed = True
+    space = Subspace(matrix.gram_product, _start(matrix, goal, krylov, rng), krylov.capacity, rng)
+    total, rule = matrix.profile.squares.sum(), _StoppingRule(goal, krylov)
+    for _ in range(_MOST_STEPS):
+        k = goal.count(space.values, total)
+        if len(space.values) >= k + GUARD or space.exhaustive:
+            rule.observe(space, k)
+            if rule.worth_checking:
+                if _may_hide_copies(space.values[:k], krylov.width):
+                    yield Status.REPEATED_EIGENVALUE
+                    return
+                vectors = space.vectors if rule.converged else space.refined_vectors
+                yield goal.estimate(space.values, vectors(k + GUARD), total, rule.tail)
+                if rule.converged:
+                    return
+            if rule.too_slow:
+                break
+        space.step(k + GUARD, matrix.diagonal)
+    yield Status.TOO_FLAT
+
+
+class _StoppingRule:
+    """Follows the residuals from step to step."""
+
+    def __init__(self, goal: Goal, krylov: Krylov) -> None:
+        self._goal, self._krylov = goal, krylov
+        self._previous, self._checked_early = np.empty(0), False
+        self._worst: list[float] = []
+
+    def observe(self, space: Subspace, k: int) -> None:
+        goal, values = self._goal, space.values
+        residuals = _MARGIN * space.residuals(k)
+        self.tail = _tail_bound(space, k, self._krylov.width)
+        self.converged = not goal.unmet(residuals, values[:k], self.tail).any()
+        # The last pass measures residuals anyway, so it may try the next step's vectors, once.
+        expected = residuals if self._checked_early else _next_residuals(self._previous, residuals)
+        self.worth_checking = not goal.unmet(expected, values[:k], self.tail).any()
+        self._checked_early |= self.worth_checking
+        self._previous, self.too_slow = residuals, False
         # While the basis is still taking in the wanted vectors, the rate says little.
         if residuals.max() < 1 and (len(values) >= 3 * k or values[k - 1] > values[0] / 2):
-            worst.append(residuals.max())
-            if _steps_left(worst, goal) > krylov.rival_steps:
-                break
-        before = residuals
-    raise StepLimitError
+            self._worst.append(residuals.max())
+            self.too_slow = _steps_left(self._worst, goal) > self._krylov.step_budget
 
 
-def _beyond(space: Subspace, k: int, width: int) -> float:
+def _tail_bound(space: Subspace, k: int, width: int) -> float:
     """The lowest upper bound among the guard values that can be trusted."""
     values, residuals = space.values[: k + GUARD], space.residuals(k + GUARD)
     if len(values) == k:
@@ -106,14 +107,17 @@ def _steps_left(worst: list[float], goal: Goal) -> float:
     return (len(worst) - 1) * math.log(goal.residual_limit / last) / math.log(last / first)
 
 
-def _start_from_sample(
-    matrix: StreamedMatrix, noise: np.ndarray, k: int, capacity: int, rng: np.random.Generator
+def _start(
+    matrix: StreamedMatrix, goal: Goal, krylov: Krylov, rng: np.random.Generator
 ) -> np.ndarray:
-    """Rough components of a few blocks, which save a pass or more over all of them."""
+    """Random vectors, or rough components of a few blocks, which save a pass over all of them."""
+    noise = rng.standard_normal((matrix.short, krylov.width), matrix.dtype)
+    if not krylov.sampled:
+        return noise
     matrix.runtime.progress.say(f"starting from one block in {SAMPLE_EVERY}")
-    sample, k = matrix.sample(SAMPLE_EVERY), min(k, noise.shape[1])
+    sample, k = matrix.sample(SAMPLE_EVERY), min(goal.max_components, krylov.width)
     try:
-        space = Subspace(sample.gram_product, noise, capacity, rng)
+        space = Subspace(sample.gram_product, noise, krylov.capacity, rng)
         for _ in range(_MOST_SAMPLE_STEPS - 1):
             if space.exhaustive or space.residuals(k).max() < _SAMPLE_RESIDUAL:
                 break
@@ -124,11 +128,13 @@ def _start_from_sample(
     return space.refined_vectors(noise.shape[1]) + noise * (0.1 / len(noise) ** 0.5)
 
 
-def _check_multiplicity(values: np.ndarray, width: int) -> None:
-    """Copies that the block missed would show in the residuals unless they lay this close."""
+def _may_hide_copies(values: np.ndarray, width: int) -> bool:
+    """A block finds at most `width` copies of an eigenvalue. Whether it found that many.
+
+    Missed eigenvalues that are more than 1% apart would show in the residuals instead.
+    """
     firsts, lasts = _runs(values[:-1], width)
-    if ((lasts >= 0.99 * firsts) & (firsts > 1e-12 * values[0])).any():
-        raise RepeatedEigenvalueError
+    return bool(((lasts >= 0.99 * firsts) & (firsts > 1e-12 * values[0])).any())
 
 
 def _runs(values: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:

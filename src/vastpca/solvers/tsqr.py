@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vastpca.solvers.goal import Estimate, Goal
+from vastpca.solvers.goal import Estimate, Goal, Status
 from vastpca.streaming.matrix import StreamedMatrix
 
 
-def tsqr(matrix: StreamedMatrix, goal: Goal) -> Iterator[Estimate]:
-    r = matrix.triangle().astype(matrix.dtype, copy=False)
+def tsqr(matrix: StreamedMatrix, goal: Goal) -> Iterator[Estimate | Status]:
+    r = matrix.r_factor().astype(matrix.dtype, copy=False)
     _, singular_values, vectors = np.linalg.svd(r)
     values = singular_values.astype(np.float64) ** 2
     yield goal.estimate(values, vectors.T, matrix.profile.squares.sum())

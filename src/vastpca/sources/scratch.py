@@ -1,7 +1,4 @@
-"""Tiles of a source saved row by row, for storage whose chunks lie along the unhelpful axis.
-
-A copy that is read in place of its original.
-"""
+"""Copies of a source's tiles in scratch files, stored row by row, and the memory they take."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -20,29 +17,29 @@ from vastpca.sources.raw import RawSource
 WRITE_BYTES = 1 << 20
 
 
-def tile_shape(source: Source, room: int) -> tuple[int, int]:
-    """The most whole chunks that one task can read and save in `room` bytes, widest first."""
+def tile_shape(source: Source, memory: int) -> tuple[int, int]:
+    """The most whole chunks that one task can read and save in `memory` bytes, widest first."""
     (height, width), (tall, wide) = source.shape, source.chunks
     tall, wide = min(tall, height), min(wide, width)
-    if tile_bytes(source, tall, wide) > room:
-        return _part_of_chunk(source, tall, wide, room)
+    if tile_bytes(source, tall, wide) > memory:
+        return _part_of_chunk(source, tall, wide, memory)
     widths = range(wide, width + wide, wide)
-    fitting = bisect_right(widths, room, key=lambda w: tile_bytes(source, tall, min(w, width)))
+    fitting = bisect_right(widths, memory, key=lambda w: tile_bytes(source, tall, min(w, width)))
     wide = min(widths[fitting - 1], width)
     heights = range(tall, height + tall, tall)
-    fitting = bisect_right(heights, room, key=lambda h: tile_bytes(source, min(h, height), wide))
+    fitting = bisect_right(heights, memory, key=lambda h: tile_bytes(source, min(h, height), wide))
     return min(heights[fitting - 1], height), wide
 
 
-def _part_of_chunk(source: Source, tall: int, wide: int, room: int) -> tuple[int, int]:
-    """The chunk of a view in another order is the whole axis, but parts of it read in less room."""
+def _part_of_chunk(source: Source, tall: int, wide: int, memory: int) -> tuple[int, int]:
+    """A reordered view has one chunk along its whole axis, but parts of that take less memory."""
     for parts in (2, 4, 8, 16):
         shape = (-(-tall // parts), wide) if tall >= parts else (tall, -(-wide // parts))
-        if (least := tile_bytes(source, *shape)) <= room:
+        if (least := tile_bytes(source, *shape)) <= memory:
             return shape
     raise BudgetError(
         f"Reading a chunk of the input ({tall:,} x {wide:,}) takes {least / 1e6:,.0f} MB, and a "
-        f"task has {room / 1e6:,.0f} MB. Raise --memory."
+        f"task has {memory / 1e6:,.0f} MB. Raise --memory."
     )
 
 
@@ -72,7 +69,7 @@ def stage_tile(source: Source, rows: slice, columns: slice, path: str, buffers: 
 
 
 class CopiedSource(Source):
-    """`origin` gives the original's fingerprints."""
+    """A copy that is read in place of its original, whose fingerprints `origin` gives."""
 
     def __init__(self, copy: Source, origin: Callable[[], dict[str, Any]]) -> None:
         self.copy, self.origin = copy, origin
@@ -86,5 +83,5 @@ class CopiedSource(Source):
         return self.copy.overhead(height, width)
 
     def fingerprints(self) -> dict[str, Any]:
-        """The copy has none of its own, but is checked to be in sight."""
+        """The copy adds none, but asking it checks that this process can see its files."""
         return self.copy.fingerprints() | self.origin()

@@ -1,4 +1,4 @@
-"""Results of passes, saved so that a stopped run can replay them."""
+"""Results of passes, saved so that a resumed run can skip them."""
 
 import hashlib
 from collections.abc import Callable
@@ -23,27 +23,27 @@ class Checkpoints:
     """
 
     def __init__(
-        self, runtime: Runtime, place: CheckpointStore | None = None, resume: bool = False
+        self, runtime: Runtime, store: CheckpointStore | None = None, resume: bool = False
     ) -> None:
-        self._runtime, self._place, self._resume = runtime, place, resume
+        self._runtime, self._store, self._resume = runtime, store, resume
         self._asked = 0
 
     def once(
         self, title: str, facts: Any, operand: np.ndarray | None, compute: Callable[[], Arrays]
     ) -> Arrays:
-        if self._place is None:
+        if self._store is None:
             return compute()
         self._asked += 1
         digest = hashlib.sha256(repr((title, facts)).encode())
         if operand is not None:
             digest.update(np.ascontiguousarray(operand).data)
         key = f"{self._asked}-{digest.hexdigest()[:16]}"
-        saved = self._runtime.call(self._place.load_checkpoint, key) if self._resume else None
+        saved = self._runtime.call(self._store.load_checkpoint, key) if self._resume else None
         if saved is not None:
             progress = self._runtime.progress
             progress.passes += 1
             progress.say(f"pass {progress.passes}: {title}: restored from its checkpoint")
             return saved
         arrays = compute()
-        self._runtime.call(self._place.save_checkpoint, key, arrays)
+        self._runtime.call(self._store.save_checkpoint, key, arrays)
         return arrays

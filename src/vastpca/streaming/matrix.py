@@ -62,11 +62,11 @@ class StreamedMatrix:
         reader = replace(self._reader, partitioning=self.partitioning.sampled(every))
         return StreamedMatrix(reader, self.runtime, Checkpoints(self.runtime), self._profile)
 
-    def scatter(self) -> np.ndarray:
+    def gram(self) -> np.ndarray:
         """`A.T @ A`, in its lower triangle."""
         return self._reduce(Gram())
 
-    def triangle(self) -> np.ndarray:
+    def r_factor(self) -> np.ndarray:
         """The R of `A = QR`."""
         return self._reduce(RFactor())
 
@@ -84,7 +84,7 @@ class StreamedMatrix:
 
     def moments(self) -> Moments:
         """Of the features as read."""
-        return self._survey(None).moments
+        return self._first_pass(None).moments
 
     def totals(self, fill: np.ndarray) -> Arrays:
         """Of the samples and of the features as read. See `Totals`."""
@@ -96,8 +96,8 @@ class StreamedMatrix:
         task = FeatureSquares(self._reader)
         return self._saved_fold("feature variances", None, task, task.merge)
 
-    def release(self) -> None:
-        """Free the kept blocks."""
+    def close(self) -> None:
+        """Free the cached blocks."""
         self._caches = []
 
     def _reduce(self, reduction: Reduction) -> np.ndarray:
@@ -105,7 +105,7 @@ class StreamedMatrix:
             # Scales that are not known yet cannot be applied to a product afterwards.
             too_early = self.partitioning.samples_long and self._reader.standardizer.scale
             fused = None if too_early and reduction.operand is not None else reduction
-            moments, total = self._survey(fused)
+            moments, total = self._first_pass(fused)
             self._profile = self._learn(moments)
             if total is not None:
                 return (
@@ -114,7 +114,7 @@ class StreamedMatrix:
         task = Pass(self._reader, reduction)
         return self._saved_fold(reduction.title, reduction.operand, task, reduction.merge)
 
-    def _survey(self, reduction: Reduction | None) -> FirstPassResult:
+    def _first_pass(self, reduction: Reduction | None) -> FirstPassResult:
         kind = FirstPassOverSamples if self.partitioning.samples_long else FirstPassOverFeatures
         task = kind(self._reader, reduction)
         title = f"means and {reduction.title}" if reduction else "means and variances"

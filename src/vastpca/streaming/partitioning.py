@@ -1,4 +1,4 @@
-"""How the long axis is cut: into spans, one a task, and those into blocks, one in memory a time."""
+"""How the long axis is cut: into partitions, one a task, and those into blocks, read in turn."""
 
 import math
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ class Partitioning:
     kept_blocks: int = 0  # stay decoded between passes, in all
     kept_block_bytes: int = 0
     reuses: float = math.inf  # of a kept block, as expected
-    every: int = 1  # a sample has only one span in so many
+    every: int = 1  # a sample has only one partition in so many
 
     @property
     def n_blocks(self) -> int:
@@ -40,7 +40,7 @@ class Partitioning:
         return 1 + (passes - 1) * (1 - self.kept_blocks / self.n_blocks)
 
     def sampled(self, every: int) -> "Partitioning":
-        """Short spans all along the axis, because samples often come sorted by group."""
+        """Short partitions all along the axis, because samples often come sorted by group."""
         sample = replace(self, partition_blocks=max(self.partition_blocks // every, 1), every=every)
         size = len(sample.partitions) * sample.partition_blocks
         return replace(sample, kept_blocks=min(self.kept_blocks, size))
@@ -54,7 +54,7 @@ class Partitioning:
         return (rows, across) if self.samples_long else (across, rows)
 
     def cache_sizes(self) -> list[int]:
-        """The kept blocks are dealt out evenly, so that every span takes about as long."""
+        """The kept blocks are dealt out evenly, so that every task takes about as long."""
         if not self.kept_blocks:
             return []
         *whole, rest = self.partitions
@@ -64,7 +64,7 @@ class Partitioning:
         return [count * self.kept_block_bytes for count in counts]
 
     def output_rows(self, row_bytes: int) -> int:
-        """The height of output chunks. It divides a span, so each chunk has one writer."""
+        """The height of output chunks. It divides a partition, so a chunk has one writer."""
         most = min(self.partition_blocks, max(OUTPUT_BYTES // (row_bytes * self.block_rows), 1))
         blocks = next(count for count in range(most, 0, -1) if self.partition_blocks % count == 0)
         return min(blocks * self.block_rows, self.long)

@@ -1,7 +1,4 @@
-"""Short-side summaries of a matrix that can be built block by block and merged.
-
-The tasks that fold blocks into a reduction, with or without the moments known.
-"""
+"""Reductions of the matrix to its short side, and the tasks that fold blocks into them."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -17,6 +14,8 @@ from vastpca.kernels.moments import Moments
 from vastpca.runtime.block_cache import BlockCache
 from vastpca.streaming.reader import Reader
 
+_ROWS_AT_ONCE = 64
+
 
 class Reduction(ABC):
     """A function of `A.T @ A` alone, so the rows of A may come in any grouping."""
@@ -29,14 +28,14 @@ class Reduction(ABC):
 
     @abstractmethod
     def add(self, total: np.ndarray, block: Block, buffers: Buffers) -> np.ndarray:
-        """The summary with these rows too. It may be `total`, changed."""
+        """The reduction with these rows too. It may be `total`, changed."""
 
     @np.errstate(invalid="ignore")  # Overflow is reported from the moments.
     def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return first + second
 
     def scale_columns(self, total: np.ndarray, weight: np.ndarray) -> None:
-        """Make it the summary of `A * weight`. Possible only without an operand."""
+        """Make it the reduction of `A * weight`. Possible only without an operand."""
         total *= weight
 
 
@@ -90,11 +89,10 @@ class GramProduct(Reduction):
         return total
 
 
-_GAPS_AT_ONCE = 64
-
-
 @dataclass(frozen=True)
 class Pass:
+    """The task of every pass in which the features' moments are known."""
+
     reader: Reader
     reduction: Reduction
 
@@ -137,7 +135,7 @@ class FirstPassOverFeatures:
 class FirstPassOverSamples:
     """The means are not known yet, so each tile is centred on its own.
 
-    Pooling two groups of samples adds one row to the matrix: the gap between their means. That
+    Pooling two groups of samples adds one row to the matrix: the difference of their means. That
     gives the reduction of the centred matrix with no large term to subtract afterwards.
     """
 
@@ -147,7 +145,7 @@ class FirstPassOverSamples:
     def __call__(self, partition: slice, cache: BlockCache | None) -> FirstPassResult:
         buffers, reduction, partitioning = Buffers(), self.reduction, self.reader.partitioning
         total = reduction.zero(partitioning.short) if reduction else None
-        gaps: list[np.ndarray] = []
+        extra: list[np.ndarray] = []
         pooled = None
         tiles = self.reader.measured(partition, cache, buffers)
         for (tile, moments), rows in zip(tiles, partitioning.blocks(partition), strict=True):
@@ -156,17 +154,17 @@ class FirstPassOverSamples:
             if reduction and total is not None:
                 total = reduction.add(total, tile.centred(moments), buffers["reduce"])
                 if pooled:
-                    gaps.append(_gap(pooled, moments))
-                if gaps and (len(gaps) == _GAPS_AT_ONCE or rows.stop == partition.stop):
-                    total, gaps = self.with_rows(total, gaps, buffers["reduce"]), []
+                    extra.append(_pooling_row(pooled, moments))
+                if extra and (len(extra) == _ROWS_AT_ONCE or rows.stop == partition.stop):
+                    total, extra = self.with_rows(total, extra, buffers["reduce"]), []
             pooled = pooled.pooled(moments) if pooled else moments
-        assert pooled, "a span has at least one block"
+        assert pooled, "a partition has at least one block"
         return FirstPassResult(pooled, total)
 
     def merge(self, first: FirstPassResult, second: FirstPassResult) -> FirstPassResult:
         total = _merged(self.reduction, first, second)
         if total is not None:
-            total = self.with_rows(total, [_gap(first.moments, second.moments)], Buffers())
+            total = self.with_rows(total, [_pooling_row(first.moments, second.moments)], Buffers())
         return FirstPassResult(first.moments.pooled(second.moments), total)
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -175,7 +173,7 @@ class FirstPassOverSamples:
         return self.reduction.add(total, DenseBlock(np.array(rows, self.reader.dtype)), buffers)
 
 
-def _gap(first: Moments, second: Moments) -> np.ndarray:
+def _pooling_row(first: Moments, second: Moments) -> np.ndarray:
     a, b = float(first.observed[0]), float(second.observed[0])
     return (second.mean - first.mean) * np.sqrt(a * b / (a + b))
 

@@ -45,42 +45,42 @@ class Reader:
         self, partition: slice, cache: BlockCache | None, buffers: Buffers
     ) -> Iterator[tuple[Tile, Moments]]:
         """For the first pass: each tile, freshly read, with its checked moments."""
-        for rows, place in self._blocks(partition, cache):
+        for rows, slot in self._blocks(partition, cache):
             tile, seconds = self._read(rows, buffers)
             moments = self._checked_moments(tile, rows, buffers)
-            if place:
+            if slot:
                 standardization = (
                     None
                     if self.partitioning.samples_long
                     else self.standardizer.standardization(moments)
                 )
-                self._keep(place, rows, tile, standardization, seconds)
+                self._keep(slot, rows, tile, standardization, seconds)
             yield tile, moments
 
     def blocks(
         self, partition: slice, cache: BlockCache | None, buffers: Buffers
     ) -> Iterator[tuple[slice, Block]]:
-        """For later passes: each preprocessed block, with its place on the long axis."""
-        for rows, place in self._blocks(partition, cache):
-            # Off the shelf while it may change, so that a failed task leaves nothing half done.
-            if place and (kept := place.tiles.pop(rows.start, None)):
+        """For later passes: each preprocessed block, with its rows on the long axis."""
+        for rows, slot in self._blocks(partition, cache):
+            # Out of the cache while it may change, so that a failed task leaves nothing half done.
+            if slot and (kept := slot.tiles.pop(rows.start, None)):
                 tile, standardization = kept[0], kept[1] or self._standardization(kept[0], rows)
                 block = tile.standardized(standardization)
-                place.tiles[rows.start] = tile, standardization
+                slot.tiles[rows.start] = tile, standardization
             else:
                 tile, seconds = self._read(rows, buffers)
                 block = tile.standardized(standardization := self._standardization(tile, rows))
-                if place:
-                    self._keep(place, rows, tile, standardization, seconds)
+                if slot:
+                    self._keep(slot, rows, tile, standardization, seconds)
             yield rows, block
 
     def _blocks(
         self, partition: slice, cache: BlockCache | None
     ) -> Iterator[tuple[slice, BlockCache | None]]:
-        """Each block's rows, and the shelf if that has room for it."""
-        room = cache.size // self.partitioning.kept_block_bytes if cache else 0
+        """Each block's rows, and the cache if the block is to be kept there."""
+        count = cache.size // self.partitioning.kept_block_bytes if cache else 0
         for index, rows in enumerate(self.partitioning.blocks(partition)):
-            yield rows, cache if index < room else None
+            yield rows, cache if index < count else None
 
     def _read(self, rows: slice, buffers: Buffers) -> tuple[Tile, float]:
         """The tile, and the seconds that it took."""

@@ -1,7 +1,4 @@
-"""Passes that visit a source tile by tile, in whatever shape suits its chunks.
-
-One pass that copies a source to scratch files, after which strips of rows are cheap.
-"""
+"""Passes that visit a source in tiles of whole chunks, and the rechunking built on them."""
 
 import operator
 from collections.abc import Callable
@@ -29,12 +26,12 @@ class Tiling:
     threads: int  # at work at once on each worker
 
     @classmethod
-    def on_chunks(cls, source: Source, room: int, threads: int, size: float) -> "Tiling":
-        """Whole chunks, about `size` bytes of them, for a worker that has `room` bytes in all."""
+    def on_chunks(cls, source: Source, memory: int, threads: int, size: float) -> "Tiling":
+        """Whole chunks, about `size` bytes of them, for a worker that has `memory` bytes in all."""
         chunk = tile_bytes(source, *map(min, source.chunks, source.shape))
-        threads = max(1, min(threads, room // max(chunk, 1)))
+        threads = max(1, min(threads, memory // max(chunk, 1)))
         wanted = chunk + int(max(size, LEAST_TILE_BYTES))  # A reader has fixed costs too.
-        return cls(source, tile_shape(source, min(wanted, room // threads)), threads)
+        return cls(source, tile_shape(source, min(wanted, memory // threads)), threads)
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -75,13 +72,13 @@ class _Visits(Generic[T]):
 
 
 def staged(
-    source: Source, runtime: Runtime, scratch: Callable[[], str], room: int, threads: int
+    source: Source, runtime: Runtime, scratch: Callable[[], str], memory: int, threads: int
 ) -> Source:
-    """The same matrix, read from a copy. `room` is the bytes that a worker's threads share."""
+    """The same matrix, read from a copy. `memory` is the bytes that a worker's threads share."""
     height, width = source.shape
     # Every strip will visit every tile across, so tiles are as large as keeps all threads busy.
     size = height * width * source.bytes_per_cell / (2 * threads * runtime.resources().workers)
-    tiling = Tiling.on_chunks(source, room, threads, size)
+    tiling = Tiling.on_chunks(source, memory, threads, size)
     tiles = tiling.map("copying to scratch", partial(_saved, scratch), runtime)
     bands = [stack(tiles[band], axis=1) for band in cut(slice(0, len(tiles)), tiling.grid[1])]
     return CopiedSource(stack(bands, axis=0), source.fingerprints)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vastpca.kernels.linalg import signs, upper_inverse
+from vastpca.kernels.linalg import signs
 from vastpca.runtime.base import Runtime
 from vastpca.solvers.check import ZERO, Triplets, measure
 from vastpca.solvers.goal import Estimate, Goal
@@ -47,14 +47,14 @@ class Components:
         if self.partitioning.samples_long:
             return self.product, self.estimate.vectors.astype(dtype)
         triplets = self.triplets
-        to_loadings = triplets.to_unit * signs(self.projection.pivots[None])
+        to_loadings = triplets.r_inverse * signs(self.projection.pivots[None])
         scores = (self.projection.back @ to_loadings).astype(dtype)
-        rewrite = _Rewrite(self.product, to_loadings.astype(dtype), triplets.rank)
+        scaling = _LoadingsPass(self.product, to_loadings.astype(dtype), triplets.rank)
         if transaction is None or not isinstance(self.product, StoredArray):
-            return scores, rewrite.loadings(slice(0, self.partitioning.long))
+            return scores, scaling.loadings(slice(0, self.partitioning.long))
         shape, rows = self.product.shape, self.product.chunk_rows
         target = runtime.call(create_array, transaction, "loadings", shape, dtype, rows)
-        task, partitioning = replace(rewrite, target=target), self.partitioning
+        task, partitioning = replace(scaling, target=target), self.partitioning
         runtime.fold(
             "",
             task,
@@ -73,7 +73,7 @@ def project(
     constant = (
         profile.squares == 0 if partitioning.samples_long else np.zeros(partitioning.short, bool)
     )
-    estimate = estimate._replace(vectors=_tidied(estimate, constant))
+    estimate = estimate._replace(vectors=_orthonormalized(estimate, constant))
     product = norms = None
     if transaction:
         rows, call = partitioning.output_rows(k * matrix.dtype.itemsize), matrix.runtime.call
@@ -95,18 +95,18 @@ def project(
     )
 
 
-def _tidied(estimate: Estimate, constant: np.ndarray) -> np.ndarray:
-    """Orthonormal, as `measure` needs; and, as loadings must be, signed and 0 where constant."""
+def _orthonormalized(estimate: Estimate, constant: np.ndarray) -> np.ndarray:
+    """The estimate's vectors made orthonormal, signed, and exactly 0 at constant features."""
     vectors = estimate.vectors.astype(np.float64)
     vectors[np.ix_(constant, estimate.values > 1e-13 * estimate.values[0])] = 0
     # By Cholesky, which mixes a column only with those before it, so the zeros stay.
-    vectors = vectors @ upper_inverse(np.linalg.cholesky(vectors.T @ vectors).T)
+    vectors = vectors @ np.linalg.inv(np.linalg.cholesky(vectors.T @ vectors).T)
     return vectors * signs(vectors)
 
 
 @dataclass(frozen=True)
-class _Rewrite:
-    """Long-side loadings need their lengths and signs, which only the whole pass could tell."""
+class _LoadingsPass:
+    """Turns `A @ V` into unit, signed loadings, once the last pass has found the norms."""
 
     product: Any
     to_loadings: np.ndarray

@@ -1,18 +1,20 @@
 """Runs a plan, checks its answer on the data, and moves to a stronger plan if it falls short."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from vastpca.errors import AccuracyError, BudgetError, RangeError
+from vastpca.kernels.moments import Moments
 from vastpca.planning.cost import between_passes
 from vastpca.planning.plan import Plan
 from vastpca.planning.planner import FLOAT32, FLOAT64, Problem, plan_fit
 from vastpca.runtime.machine import one_blas_thread
-from vastpca.solvers.goal import GUARD, TooFewComponentsError
+from vastpca.solvers.goal import GUARD, Goal, Status
 from vastpca.solvers.gram import gram
-from vastpca.solvers.randomized import RepeatedEigenvalueError, StepLimitError, randomized
+from vastpca.solvers.randomized import randomized
 from vastpca.solvers.tsqr import tsqr
 from vastpca.sources.base import Source
 from vastpca.sources.views.selected import transpose
@@ -37,65 +39,60 @@ class Solution:
     components: Components
 
 
-class _ShortfallError(Exception):
-    """An attempt missed the goal, with the components that it reached, if it got that far."""
-
-    def __init__(self, components: Components | None = None) -> None:
-        self.components = components
+class _Outcome(NamedTuple):
+    status: Status
+    components: Components | None = None  # if the last pass was reached
+    moments: Moments | None = None  # with EMPTY_FEATURES
 
 
 def solve(
     job: Job, prepared: Prepared, checkpoints: Checkpoints, transaction: OutputTransaction | None
 ) -> Solution:
-    problem = replace(
-        Problem.of(prepared.dataset.source.shape, job.options), stored=bool(transaction)
-    )
-    plan = plan_fit(prepared.dataset.source, problem, job.resources)
+    problem = Problem.of(prepared.dataset.source.shape, job.options)
+    problem = replace(problem, stored=bool(transaction))
     while True:
         dataset = prepared.dataset
-        try:
-            with naming_cells(dataset, job.options.transpose):
-                if not plan.method.staged:
-                    with _driver_threads(plan):
-                        components = _attempt(
-                            job, prepared, plan, problem, checkpoints, transaction
-                        )
-                    return Solution(prepared, plan, components)
-                source = _staged(job, dataset.source, plan)
-            prepared = replace(prepared, dataset=replace(dataset, source=source))
-            problem = replace(problem, may_stage=False)
-        except EmptyFeaturesError as empty:
-            prepared = prepared.with_values(empty.moments)
-            problem = replace(
-                problem, goal=Problem.of(prepared.dataset.source.shape, job.options).goal
-            )
-        except TooFewComponentsError:
-            room = min(4 * problem.goal.room, problem.goal.existing)
-            problem = replace(problem, goal=replace(problem.goal, room=room))
-        except RepeatedEigenvalueError:
-            problem = replace(problem, least_width=problem.goal.room + GUARD)
-        except RangeError:
-            if problem.dtype == FLOAT64:
-                raise
-            problem = replace(problem, dtype=FLOAT64)
-        except StepLimitError:
-            if not (exact := _instead(job, dataset.source, problem, "gram")):
-                raise _too_flat(job) from None
-            problem = exact
-        except _ShortfallError as shortfall:
-            if problem.dtype == FLOAT32 or shortfall.components is None:
-                problem = replace(problem, dtype=FLOAT64)
-            elif plan.solver != "tsqr" and (
-                exact := _instead(job, dataset.source, problem, "tsqr")
-            ):
-                problem = exact
-            else:
-                return Solution(prepared, plan, _last_resort(job, plan, shortfall.components))
-        plan = plan_fit(prepared.dataset.source, problem, job.resources)
+        plan = plan_fit(dataset.source, problem, job.resources)
+        with naming_cells(dataset, job.options.transpose):
+            if plan.method.rechunked:
+                source = _rechunked(job, dataset.source, plan)
+                prepared = replace(prepared, dataset=replace(dataset, source=source))
+                problem = replace(problem, may_rechunk=False)
+                continue
+            with _driver_threads(plan):
+                outcome = _attempt(job, prepared, plan, problem.goal, checkpoints, transaction)
+        if outcome.moments:
+            prepared = prepared.with_values(outcome.moments)
+        retry = _next_problem(job, prepared.dataset.source, problem, plan, outcome.status)
+        if retry is None:
+            return Solution(prepared, plan, _accepted(job, plan, outcome))
+        problem = retry
+
+
+def _next_problem(
+    job: Job, source: Source, problem: Problem, plan: Plan, status: Status
+) -> Problem | None:
+    """What to plan for after an attempt that ended so. None if there is nothing more to try."""
+    goal = problem.goal
+    match status:
+        case Status.EMPTY_FEATURES:
+            return replace(problem, goal=Problem.of(source.shape, job.options).goal)
+        case Status.TOO_FEW_COMPONENTS:
+            more = min(4 * goal.max_components, goal.max_rank)
+            return replace(problem, goal=replace(goal, max_components=more))
+        case Status.REPEATED_EIGENVALUE:
+            return replace(problem, least_width=goal.max_components + GUARD)
+        case Status.OUT_OF_RANGE | Status.INACCURATE if problem.dtype == FLOAT32:
+            return replace(problem, dtype=FLOAT64)
+        case Status.INACCURATE if plan.solver != "tsqr":
+            return _with_solver(job, source, problem, "tsqr")
+        case Status.TOO_FLAT:
+            return _with_solver(job, source, problem, "gram")
+    return None
 
 
 def _driver_threads(plan: Plan) -> AbstractContextManager[None]:
-    """BLAS threads spin for a while after their work, on the cores that the next pass needs."""
+    """One BLAS thread for brief work between passes: idle ones spin on the next pass's cores."""
     brief = plan.partitioning.n_partitions > 1 and between_passes(plan.method) < _BRIEF_SECONDS
     return one_blas_thread() if brief else nullcontext()
 
@@ -104,11 +101,11 @@ def _attempt(
     job: Job,
     prepared: Prepared,
     plan: Plan,
-    problem: Problem,
+    goal: Goal,
     checkpoints: Checkpoints,
     transaction: OutputTransaction | None,
-) -> Components:
-    method, goal = plan.method, problem.goal
+) -> _Outcome:
+    method = plan.method
     reader = Reader(
         method.source,
         plan.partitioning,
@@ -116,27 +113,39 @@ def _attempt(
         prepared.standardizer,
         compiled=method.compiled,
     )
-    matrix = StreamedMatrix(reader, job.runtime, checkpoints, prepared.profile(method.dtype))
-    if method.krylov:
-        estimates = randomized(matrix, goal, method.krylov)
+    try:
+        matrix = StreamedMatrix(reader, job.runtime, checkpoints, prepared.profile(method.dtype))
+        with closing(matrix):
+            return _first_checked(matrix, plan, goal, transaction)
+    # Passes find these two while they read, and can only raise them.
+    except EmptyFeaturesError as empty:
+        return _Outcome(Status.EMPTY_FEATURES, moments=empty.moments)
+    except RangeError:
+        return _Outcome(Status.OUT_OF_RANGE)
+
+
+def _first_checked(
+    matrix: StreamedMatrix, plan: Plan, goal: Goal, transaction: OutputTransaction | None
+) -> _Outcome:
+    """The first of the solver's estimates that passes the check on the data."""
+    if plan.method.krylov:
+        estimates = randomized(matrix, goal, plan.method.krylov)
     else:
         estimates = {"gram": gram, "tsqr": tsqr}[plan.solver](matrix, goal)
     components = None
-    try:
-        for estimate in estimates:
-            values = estimate.values
-            if method.dtype == FLOAT32 and values[-1] < _FLOAT32_RANGE * values[0]:
-                raise _ShortfallError
-            components = project(matrix, estimate, goal, transaction)
-            if not components.triplets.unmet.any():
-                return components
-    finally:
-        matrix.release()
-    raise _ShortfallError(components)
+    for estimate in estimates:
+        if isinstance(estimate, Status):
+            return _Outcome(estimate)
+        if matrix.dtype == FLOAT32 and estimate.values[-1] < _FLOAT32_RANGE * estimate.values[0]:
+            return _Outcome(Status.OUT_OF_RANGE)
+        components = project(matrix, estimate, goal, transaction)
+        if not components.triplets.unmet.any():
+            return _Outcome(Status.CONVERGED, components)
+    return _Outcome(Status.INACCURATE, components)
 
 
-def _instead(job: Job, source: Source, problem: Problem, solver: str) -> Problem | None:
-    """The demand with another solver, if the choice is ours and that one fits in memory."""
+def _with_solver(job: Job, source: Source, problem: Problem, solver: str) -> Problem | None:
+    """The problem for another solver, if the choice is ours and that one fits in memory."""
     if job.options.solver != "auto":
         return None
     problem = replace(problem, solvers=(solver,))
@@ -147,16 +156,19 @@ def _instead(job: Job, source: Source, problem: Problem, solver: str) -> Problem
     return problem
 
 
-def _too_flat(job: Job) -> AccuracyError:
-    return AccuracyError(
-        f"The randomized solver did not reach --tol {job.options.tol:g} in "
-        f"{job.runtime.progress.passes} passes: the spectrum is too flat. Raise --tol or "
-        "--memory, or ask for fewer components."
-    )
-
-
-def _last_resort(job: Job, plan: Plan, components: Components) -> Components:
-    """Components within the rounding of the stored values are zero. Anything else is a failure."""
+def _accepted(job: Job, plan: Plan, outcome: _Outcome) -> Components:
+    """The components of the last attempt, or the error that says why they will not do."""
+    if outcome.status == Status.TOO_FLAT:
+        raise AccuracyError(
+            f"The randomized solver did not reach --tol {job.options.tol:g} in "
+            f"{job.runtime.progress.passes} passes: the spectrum is too flat. Raise --tol or "
+            "--memory, or ask for fewer components."
+        )
+    if (components := outcome.components) is None:
+        raise RangeError
+    if outcome.status == Status.CONVERGED:
+        return components
+    # Components that are within the rounding of the stored values count as zero.
     stored = job.dataset.source.dtype
     if stored.kind == "f":
         components = components.with_zero_below(float(np.finfo(stored).eps))
@@ -176,7 +188,7 @@ def _last_resort(job: Job, plan: Plan, components: Components) -> Components:
     )
 
 
-def _staged(job: Job, source: Source, plan: Plan) -> Source:
+def _rechunked(job: Job, source: Source, plan: Plan) -> Source:
     from vastpca.streaming.rechunk import staged
 
     orient = (lambda same: same) if plan.method.samples_long else transpose

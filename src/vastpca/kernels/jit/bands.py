@@ -58,7 +58,7 @@ def arrange(
     cursors[:, order] = starts[:, :-1]
     rows, values = buffers["rows"].array(data.shape, np.uint16), buffers.array(data.shape, dtype)
     origin = np.where(full, np.nan, 0.0)
-    if _place(indptr, indices, data, by_rows, features_across, origin, cursors, rows, values):
+    if _fill(indptr, indices, data, by_rows, features_across, origin, cursors, rows, values):
         raise FloatingPointError(f"underflow in narrowing to {dtype}")
     return Bands(height, order, starts, rows, values), full, np.nan_to_num(origin)
 
@@ -78,7 +78,7 @@ def _count(indptr: Any, indices: Any, by_rows: bool, counts: Any, in_rows: Any) 
 
 
 @kernel
-def _place(
+def _fill(
     indptr: Any,
     indices: Any,
     data: Any,
@@ -102,13 +102,13 @@ def _place(
                     origin[feature] = value
                 value -= origin[feature]
             band = row // np.uint64(BAND)
-            place = cursors[band, column]
-            cursors[band, column] = place + 1
-            rows[place], values[place] = row % np.uint64(BAND), value
-            # Thousands of columns grow at once, far more than the processor can foresee.
-            prefetch(rows, (place + _AHEAD,))
-            prefetch(values, (place + _AHEAD,))
-            if abs(value) < tiny and values[place] != value:
+            to = cursors[band, column]
+            cursors[band, column] = to + 1
+            rows[to], values[to] = row % np.uint64(BAND), value
+            # Thousands of columns grow at once, too many for the processor's own prefetching.
+            prefetch(rows, (to + _AHEAD,))
+            prefetch(values, (to + _AHEAD,))
+            if abs(value) < tiny and values[to] != value:
                 underflowed = True
     return underflowed
 
@@ -133,7 +133,7 @@ def deviations(bands: Bands, features_across: bool, centre: Any) -> np.ndarray:
 def _add_deviations(
     values: Any, start: int, stop: int, centre: Any, totals: Any, feature: int
 ) -> None:
-    """How many are missing and how many not, and the sums of these, their squares and sizes."""
+    """Add the counts of missing and present values, and the sums of d, d^2 and |d|."""
     count, total, squares, sizes = 0.0, 0.0, 0.0, 0.0
     for at in range(start, stop):
         if not np.isnan(values[at]):
@@ -142,8 +142,8 @@ def _add_deviations(
             total += deviation
             squares += deviation * deviation
             sizes += abs(deviation)
-    for place, amount in enumerate((stop - start - count, count, total, squares, sizes)):
-        totals[feature, place] += amount
+    for kind, amount in enumerate((stop - start - count, count, total, squares, sizes)):
+        totals[feature, kind] += amount
 
 
 @kernel

@@ -128,20 +128,20 @@ def _repeated(builder: Any, number: Any) -> Any:
     return _picked(builder, builder.insert_element(vector, number, cgutils.int32_t(0)), [0] * LANES)
 
 
-def _picked(builder: Any, vector: Any, places: Iterable[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, LANES)([*places]))
+def _picked(builder: Any, vector: Any, indices: Iterable[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, LANES)([*indices]))
 
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start to fetch the place of any array that a tuple names. It may lie past the end."""
+    """Start to fetch the element of any array that a tuple names. It may lie past the end."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         kinds = zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True)
         at = [context.cast(builder, value, kind, types.intp) for value, kind in kinds]
         held = context.make_array(array)(context, builder, args[0])
-        place = cgutils.get_item_pointer(context, builder, array, held, at)
-        address = builder.bitcast(place, cgutils.voidptr_t)
+        element = cgutils.get_item_pointer(context, builder, array, held, at)
+        address = builder.bitcast(element, cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
         fetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
         for_reading, into_nearest_cache, as_data = map(cgutils.int32_t, (0, 3, 1))

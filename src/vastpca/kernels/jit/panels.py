@@ -16,12 +16,12 @@ _RUN = np.uint64(128)
 _ONE, _TWO = np.uint64(1), np.uint64(2)
 
 
-class Room(NamedTuple):
+class Workspace(NamedTuple):
     """Arrays of `LANES` columns to work in."""
 
-    panel: np.ndarray  # a row for each of a band's
-    operand: np.ndarray  # a row for each slot
-    back: np.ndarray  # likewise
+    panel: np.ndarray  # a row for each row of a band
+    operand: np.ndarray  # a row for each column, in the order of `Bands.order`
+    back: np.ndarray  # likewise, for `A.T @ panel`
 
 
 @kernel
@@ -31,35 +31,40 @@ def multiply(
     right: Any,
     operand: Any,
     corrections: Any,
-    room: Room,
+    workspace: Workspace,
     product: Any,
     total: Any,
 ) -> None:
     """Set `product` to `A @ operand`, and add `A.T @ product` to `total`.
 
-    `corrections` is `right @ operand`.
+    An `operand` or a `total` without rows skips its half. `corrections` is `right @ operand`.
     """
-    panel, part, back = room
-    for first in range(0, operand.shape[1], LANES):
-        count = min(LANES, operand.shape[1] - first)
+    panel, part, back = workspace
+    for first in range(0, product.shape[1], LANES):
+        count = min(LANES, product.shape[1] - first)
         correction = np.zeros((2, LANES), panel.dtype)
         for term in range(2):
             _copy(corrections[term, first:], correction[term], count)
         for slot, column in enumerate(bands.order):
             store(part, slot, zeros(part))
             store(back, slot, zeros(back))
-            _copy(operand[column, first:], part[slot], count)
+            if len(operand):
+                _copy(operand[column, first:], part[slot], count)
         for band, starts in enumerate(bands.starts):
             height = _begin(panel, left, band, correction)
-            for slot in range(len(part)):
+            for slot in range(len(operand)):
                 lanes = load(part, slot)
                 for at in range(starts[slot], starts[slot + 1]):
                     row = bands.rows[at]
                     store(panel, row, plus_multiple(load(panel, row), bands.values[at], lanes))
             for row in range(height):
-                _copy(panel[row], product[band * BAND + row, first:], count)
-            _add_back(bands, left, right, band, 0, panel, back)
-        for slot, column in enumerate(bands.order):
+                if len(operand):
+                    _copy(panel[row], product[band * BAND + row, first:], count)
+                else:
+                    _copy(product[band * BAND + row, first:], panel[row], count)
+            if len(total):
+                _add_back(bands, left, right, band, 0, panel, back)
+        for slot, column in enumerate(bands.order[: len(total)]):
             target = total[column, first:]
             for lane in range(count):
                 target[lane] += back[slot, lane]
@@ -76,8 +81,8 @@ def gram(bands: Bands, left: Any, right: Any, panel: Any, products: Any, total: 
     """Add `A.T @ A` to the lower triangle of `total`.
 
     Each panel meets only the columns from its own on, which are the sparser ones. It is corrected
-    before it is multiplied, so no large term has to cancel afterwards. `products` has room for
-    all columns times each panel.
+    before it is multiplied, so no large term has to cancel afterwards. `products` has a row for
+    each column and panel.
     """
     order, width = bands.order, len(bands.order)
     correction = np.zeros((2, LANES), panel.dtype)

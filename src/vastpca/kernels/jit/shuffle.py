@@ -9,11 +9,11 @@ from vastpca.kernels.jit.compiler import kernel
 
 @kernel
 def join_bytes(planes: Any, values: Any) -> None:
-    """Make unsigned values, chunks x cells, of bytes, chunks x places x cells, lowest first."""
+    """Fill `values` (chunks x cells) from `planes` (chunks x bytes x cells, lowest byte first)."""
     for chunk in range(len(values)):
         source, target = planes[chunk], values[chunk]
         for cell in range(len(target)):
             value = np.int64(0)
-            for place in range(np.iinfo(values.dtype).bits // 8):
-                value |= np.int64(source[place, cell]) << 8 * place
+            for byte in range(np.iinfo(values.dtype).bits // 8):
+                value |= np.int64(source[byte, cell]) << 8 * byte
             target[cell] = value
