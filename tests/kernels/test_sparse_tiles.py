@@ -27,7 +27,8 @@ def counts(rng, n, p):
 
 def assert_close(found, wanted, dtype, size=None):
     size = np.abs(wanted).max() if size is None else size
-    np.testing.assert_allclose(found, wanted, rtol=0, atol=40 * np.finfo(dtype).eps * size)
+    roundings = 40 if dtype == F32 else 200  # In float64 the reference rounds as much as we do.
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=roundings * np.finfo(dtype).eps * size)
 
 
 def assert_block_is(block, dense, dtype, width):
