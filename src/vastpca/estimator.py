@@ -3,6 +3,7 @@
 import numbers
 import os
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,18 +16,23 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from vastpca.api.result import Result
 from vastpca.errors import InputError, OptionError
 from vastpca.formats.objects import is_instance
+from vastpca.kernels.block import Standardization
 from vastpca.kernels.buffers import Buffers
-from vastpca.kernels.deviations import Deviations
+from vastpca.kernels.tiles import make_tile
 from vastpca.options import SPECS, Options
+from vastpca.preprocessing import Preprocessing
+from vastpca.preprocessing.scores import Scores
+from vastpca.sources.arrays import ArraySource
 from vastpca.sources.pieces import cut
+from vastpca.sources.sparse import SparseArraySource
 from vastpca.store.record import Record
 from vastpca.workflows.fit import fit
 from vastpca.workflows.job import open_job
-from vastpca.workflows.matching import opened_features
+from vastpca.workflows.reopen import new_data, stored_scores
 
 # The engine's choice is as accurate as each of these, so they all stand for it.
 _OTHERS_SOLVERS = ("full", "covariance_eigh", "arpack")
-_OF_SAMPLES = ("scores", "sample", "squared_norm", "sample_mean")
+_OF_COMPONENTS = ("explained_variance", "singular_values")
 _RESOURCES = [name for name, spec in SPECS.items() if spec.group == "resources"]
 _FLOATS = (np.float64, np.float32)
 _CELLS_AT_ONCE = 1 << 20
@@ -89,14 +95,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.options = options
 
     def fit(self, X: Any, y: Any = None) -> "PCA":
+        """Find the components of `X`. `y` is ignored."""
         self._fit(X)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, and give the scores of `X`."""
         scores = self._fit(X)
         return self.transform(X) if _is_lazy(X) else self._whitened(scores)
 
     def transform(self, X: Any) -> Any:
+        """The scores of `X`, after the fit's preprocessing."""
         check_is_fitted(self)
         X = self._checked(X, reset=False)
         if _is_lazy(X):
@@ -104,15 +113,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self._scores(X)
 
     def inverse_transform(self, X: Any) -> Any:
-        """Back from scores to features, with the centring and scaling undone."""
+        """Back from scores to features, with the centring, the scaling and any log undone."""
         check_is_fitted(self)
         if _is_lazy(X):
             return _by_rows(self.inverse_transform, _as_array(X), len(self.mean_))
         X = check_array(X, dtype=_FLOATS)
-        weights = self.components_ * self.scale_
-        if self.whiten:
-            weights *= np.sqrt(self.explained_variance_)[:, None]
-        return X @ weights.astype(X.dtype) + self.mean_.astype(X.dtype)
+        scores = X * np.sqrt(self.explained_variance_).astype(X.dtype) if self.whiten else X
+        restored = self._preprocessing.restore(scores, self.components_.T)
+        values = restored.read(slice(None), slice(None), Buffers())
+        return self._preprocessing.undo(values).astype(X.dtype, copy=False)
 
     def get_covariance(self) -> np.ndarray:
         """Of the features, under probabilistic PCA (Tipping and Bishop 1999)."""
@@ -156,9 +165,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 job = replace(job, options=options)
             result = Result(fit(job))
         record, dtype = result.record, _result_type(X)
-        arrays, n = record.arrays, record.n_samples
+        arrays, n, preprocessing = record.arrays, record.n_samples, Preprocessing.of(record)
         if _is_stored(X):
-            features, _ = opened_features(record)
+            features = preprocessing.features
             self.n_features_in_ = len(features)
             if features.dtype.kind != "i":
                 self.feature_names_in_ = features.to_numpy(object)
@@ -170,9 +179,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.mean_, self.scale_ = arrays["mean"][:], arrays["scale"][:]
         self.noise_variance_ = result.noise_variance
         # All that projecting needs, and nothing that grows with the samples.
-        kept = {name: array[:] for name, array in arrays.items() if name not in _OF_SAMPLES}
+        self._preprocessing = preprocessing.with_step(
+            replace(preprocessing.standardize, sample_mean=None)
+        )
+        steps, kept = self._preprocessing.stored(in_root=True)
+        kept |= {name: arrays[name][:] for name in _OF_COMPONENTS}
         kept |= {"scores": np.empty((n, 0)), "loadings": self.components_.T}
-        self._record = Record(kept, record.attrs)
+        self._record = Record(kept, {**record.attrs, "preprocessing": steps})
         return arrays["scores"][:].astype(dtype, copy=False)
 
     def _options(self) -> Options:
@@ -208,31 +221,40 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return validate_data(self, X, reset=reset, ensure_min_samples=1 + reset, **settings)
 
     def _scores(self, X: Any) -> np.ndarray:
-        options, dtype = self._record.attrs["options"], _result_type(X)
-        steps = ("normalize", "log", "transpose")
-        plain = options["center"] == "features" and not any(options[step] for step in steps)
-        if not _is_stored(X) and plain and X.shape[1] == len(self.mean_):
-            scores, missing = self._products(X, dtype)
-            if np.isfinite(scores).all() and (not missing or options["missing"] == "mean"):
-                return self._whitened(scores)
-        # The engine does the rarer steps, and names a cell that cannot be used.
-        given = {name: value for name, value in (self.options or {}).items() if name in _RESOURCES}
-        given.setdefault("quiet", True)
-        return self._whitened(np.array(Result(self._record).project(X, **given), dtype))
+        dtype, others = _result_type(X), self._preprocessing.steps[:-1]
+        if not (others or _is_stored(X) or self._preprocessing.standardize.centres_samples):
+            with suppress(FloatingPointError):
+                if np.isfinite(scores := self._products(X, dtype)).all():
+                    return self._whitened(scores)
+        # The engine does the other steps, and names a cell that cannot be used.
+        return self._whitened(np.array(self._projected(X).values, dtype))
 
-    def _products(self, X: Any, dtype: np.dtype) -> tuple[np.ndarray, int]:
-        (n, p), buffers, missing = X.shape, Buffers(), 0
-        weights = (self.components_ / self.scale_).T.astype(dtype)
+    def _projected(self, X: Any, dtype: Any = None) -> Scores:
+        given = {name: value for name, value in (self.options or {}).items() if name in _RESOURCES}
+        record = self._record
+        if dtype:
+            record = Record(
+                {**record.arrays, "loadings": self.components_.T.astype(dtype)}, record.attrs
+            )
+        with new_data(record, X, {"quiet": True} | given, None) as (job, steps):
+            stage = steps.apply(job.dataset, job.passes())
+            return stored_scores(stage, record, steps, self.n_components_)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _products(self, X: Any, dtype: np.dtype) -> np.ndarray:
+        """Block by block, without starting a job. NaN stays, unless the mean is to fill it."""
+        (n, p), buffers, last = X.shape, Buffers(), self._preprocessing.standardize
+        fill = last.fill if last.missing == "mean" else np.full(p, np.nan)
+        standardization = Standardization(fill, last.mean, 1 / last.scale if last.scaled else None)
+        loadings = np.ascontiguousarray(self.components_.T, dtype)
         scores = np.empty((n, self.n_components_), dtype)
         is_dense = isinstance(X, np.ndarray)
-        X = X.view() if is_dense else X.tocsr()
-        if is_dense:
-            X.flags.writeable = False  # or it would be centred in place
-        cells_a_row = p if is_dense else X.nnz // max(n, 1) + 1
-        for rows in cut(slice(0, n), max(_CELLS_AT_ONCE // cells_a_row, 256)):
-            block = Deviations(X[rows], self.mean_, dtype, buffers)
-            scores[rows], missing = block.times(weights), missing + block.missing
-        return scores, missing
+        source = ArraySource(X) if is_dense else SparseArraySource(X.tocsr())
+        for rows in cut(slice(0, n), max(int(_CELLS_AT_ONCE / p / (source.density or 1)), 256)):
+            values = source.read(rows, slice(0, p), buffers["read"])
+            tile = make_tile(values, dtype, True, buffers["tile"], False)
+            scores[rows] = tile.standardized(standardization).times(loadings, buffers)
+        return scores
 
     def _whitened(self, scores: np.ndarray) -> np.ndarray:
         """A component without variance stays zero."""
@@ -252,16 +274,16 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return (vectors.T * (values - rest)) @ vectors + rest * np.eye(len(self.mean_))
 
     def _likelihoods(self, X: Any) -> np.ndarray:
-        if _is_stored(X):
-            raise InputError("Likelihoods need an array or a Dask array, not a path.")
-        X = check_array(X.toarray() if hasattr(X, "toarray") else X)
-        standard, variances = (X - self.mean_) / self.scale_, self._variances()
-        scores, left_out = standard @ self.components_.T, len(self.mean_) - self.n_components_
-        cost = (scores**2 / variances).sum(axis=1) + np.log(2 * np.pi * variances).sum()
+        """Of the values as they are after any normalising and log."""
+        projected, variances = self._projected(X, np.float64), self._variances()
+        if projected.coverage < 1:
+            raise InputError("Likelihoods need every feature of the fit. Give data that has all.")
+        squares, left_out = np.asarray(projected.values) ** 2, len(self.mean_) - self.n_components_
+        cost = (squares / variances).sum(axis=1) + np.log(2 * np.pi * variances).sum()
         if left_out:
             if not self.noise_variance_:
-                return np.full(len(X), -np.inf)
-            cost += ((standard - scores @ self.components_) ** 2).sum(axis=1) / self.noise_variance_
+                return np.full(len(cost), -np.inf)
+            cost += (projected.squared_norms - squares.sum(axis=1)) / self.noise_variance_
             cost += left_out * np.log(2 * np.pi * self.noise_variance_)
         return -cost / 2 - np.log(self.scale_).sum()
 

@@ -7,7 +7,7 @@ from scipy import sparse
 
 import vastpca
 from vastpca.errors import InputError
-from vastpca.kernels.dispersion import dispersion_rank
+from vastpca.preprocessing.steps.variable import dispersion_rank
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -255,7 +255,7 @@ class TestSheet:
         assert table.loc["a0", ["sex", "tissue"]].tolist() == ["m", "liver"]
         assert table.loc["a1", "sex"] == "-"
         assert table.loc["c0"].to_dict() == {"sex": "-", "tissue": "-", "file": "c.csv"}
-        assert dataset.origins.tolist() == [0, 0, 1, 1, 1, 2, 2, 2]
+        assert dataset.part_index.tolist() == [0, 0, 1, 1, 1, 2, 2, 2]
         assert any("zz" in note for note in dataset.notes)
 
     def test_annotations_that_each_study_invents_are_limited(self, opened):

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import vastpca
 from tests.released.write_stores import FITS
-from vastpca.report.html.prose import steps
+from vastpca.preprocessing import Preprocessing
 
 # A phrase that the methods must hold, for the fits whose option changes the data.
 METHODS = {
@@ -77,7 +77,7 @@ def test_a_fit_gives_the_answers_of_the_release(answers, name):
     summary = json.loads(json.dumps(result.summary()))
     assert (summary["n_samples"], summary["n_components"]) == result.scores.shape
     assert "PC3" in str(result)
-    methods = " ".join(steps(result.record))
+    methods = " ".join(Preprocessing.of(result.record).describe())
     assert METHODS.get(name, "centred") in methods
 
 

@@ -10,9 +10,10 @@ from plotly.offline import get_plotlyjs
 import vastpca
 from vastpca.analysis.associate import associate
 from vastpca.analysis.outliers import outliers
+from vastpca.preprocessing import Preprocessing
 from vastpca.report.html.explorer import MAX_POINTS, as_json, explorer_data
 from vastpca.report.html.notebook import table_html
-from vastpca.report.html.prose import findings, steps
+from vastpca.report.html.prose import findings
 from vastpca.store.record import Record
 
 OFFLINE = [
@@ -49,7 +50,7 @@ def test_the_steps_follow_the_options(study):
     values = study[0].abs()
     values.iloc[1, 1] = np.nan
     fit = vastpca.fit(values, log="log2p1", scale=True, quiet=True)
-    assert list(steps(fit.record)) == [
+    assert list(Preprocessing.of(fit.record).describe()) == [
         "Each value x was replaced by log2(x + 1).",
         "Missing values (1) were replaced by the mean of their feature.",
         "Each feature was centred on its mean.",

@@ -62,7 +62,7 @@ def test_any_chunks_are_written_in_little_room_and_decoded_few_times(
     source = StrictSource(array, layout, chunks)
 
     class Cramped(Job):
-        room = 2_000_000 if layout == "F" else 100_000_000
+        free_memory = 2_000_000 if layout == "F" else 100_000_000
 
     options = Options.of(output=tmp_path / "x.zarr", quiet=True, threads=2)
     with open_job(array, options) as job:

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import betainc, chdtrc
 
-from vastpca.analysis.annotations import CATEGORY, NUMBER, kinds_of, sheet_of
+from vastpca.analysis.lookup import sheet_of
 from vastpca.analysis.statistics import false_discovery_rates, reciprocal
 from vastpca.analysis.variance import n_nonzero
+from vastpca.collection.columns import CATEGORY, NUMBER, kinds_of
 from vastpca.errors import listing
 from vastpca.store.record import Record
 

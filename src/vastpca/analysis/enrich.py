@@ -9,10 +9,11 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import ndtr
 
-from vastpca.analysis.lookup import Components, component_indices, label_index
+from vastpca.analysis.lookup import Components, component_indices
 from vastpca.analysis.patterns import is_transposed
 from vastpca.analysis.statistics import false_discovery_rates, reciprocal
 from vastpca.analysis.variance import n_nonzero
+from vastpca.collection.columns import label_index
 from vastpca.collection.sheets import read_gmt
 from vastpca.errors import BudgetError, InputError, listing
 from vastpca.store.files import FilePath

@@ -1,20 +1,17 @@
 """From the names that users give (PC2, a sample's id, a column) to positions counted from 0."""
 
-import difflib
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 
-from vastpca.errors import OptionError, listing
+from vastpca.collection.columns import label_index
+from vastpca.errors import OptionError
 from vastpca.store.record import Record
 
 Component = int | str
 Components = Component | Iterable[Component] | None
 Axis = Literal["samples", "features"]
-
-_MAX_COMPARED = 100_000  # A search for similar spellings among more labels would take seconds.
 
 
 def component_index(record: Record, component: Component) -> int:
@@ -44,19 +41,20 @@ def sample_index(record: Record, sample: object) -> int:
     return label_index(record.samples, sample, "sample")
 
 
-def label_index(labels: pd.Index, label: object, noun: str) -> int:
-    """The first position of a label. On a command line, integer labels arrive as text."""
-    text = str(label)
-    numbered = labels.dtype.kind in "iu"
-    found = np.flatnonzero(labels == (int(text) if numbered and text.isdecimal() else text))
-    if found.size:
-        return int(found[0])
-    spellings = {str(name).lower(): name for name in labels[:_MAX_COMPARED]}
-    if not numbered and (close := difflib.get_close_matches(text.lower(), spellings, n=3)):
-        hint = f"Did you mean {' or '.join(repr(spellings[name]) for name in close)}?"
-    else:
-        hint = f"Choose from {listing(labels)}." if len(labels) else "There are none."
-    raise OptionError(f"There is no {noun} {text!r}. {hint}")
+def sheet_of(record: Record, sheet: Any = None) -> pd.DataFrame:
+    """The stored sheet, and the columns of a given path or frame, joined by sample id.
+
+    A given column replaces a stored one of its name. `attrs["notes"]` tells of unmatched ids.
+    """
+    if sheet is None:
+        return record.sheet
+    from vastpca.collection.sheets import read_sheet
+
+    given, notes = read_sheet(sheet).joined(record.samples)
+    stored = record.sheet.drop(columns=given.columns, errors="ignore")
+    joined = pd.concat([given.set_axis(record.samples), stored], axis="columns")
+    joined.attrs["notes"] = notes
+    return joined
 
 
 def is_samples(axis: Axis) -> bool:

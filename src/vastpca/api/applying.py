@@ -4,35 +4,37 @@ Each takes `client=` and the resource options of `fit`. An `output` is a Zarr st
 suffix, a table. Without one, the answer is a frame.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from vastpca.analysis import contributions, design, signal, variance
-from vastpca.analysis.annotations import kinds_of, sheet_of
-from vastpca.analysis.design import Names
+from vastpca.analysis import contributions, signal, variance
 from vastpca.analysis.lookup import (
     Component,
     Components,
     component_index,
     component_indices,
     sample_index,
+    sheet_of,
 )
+from vastpca.api.keywords import with_options
+from vastpca.collection.columns import kinds_of
 from vastpca.errors import OptionError, listing
 from vastpca.options import APPLY_OPTIONS, PATH_OPTIONS, PROJECT_OPTIONS, Options, flag
+from vastpca.preprocessing.design import Names, fit_terms, names_of
 from vastpca.store.files import FilePath, check_free, is_table, protect_inputs
 from vastpca.store.record import Record
 
 if TYPE_CHECKING:
     import dask.array
 
-    from vastpca.collection.dataset import Dataset
-    from vastpca.workflows.convert import Conversion
+    from vastpca.option_types import ApplyOptions, ProjectOptions
+    from vastpca.preprocessing.stage import Stage
+    from vastpca.workflows.delivery import Conversion
     from vastpca.workflows.job import Job
 
 
@@ -40,6 +42,7 @@ class Applying:
     record: Record
     _data: Any
 
+    @with_options
     def project(
         self,
         data: Any = None,
@@ -47,24 +50,25 @@ class Applying:
         *,
         n_components: int | None = None,
         client: Any = None,
-        **options: Any,
+        **options: "Unpack[ProjectOptions]",
     ) -> "pd.DataFrame | Conversion":
         """The scores of new samples, with features matched by id.
 
         `attrs["coverage"]` is the share of the result's features that the data has; below 1, the
-        scores are least squares on those. `options` are the flags of `vastpca project --help`.
+        scores are least squares on those.
         """
         from vastpca.workflows.project import project
-        from vastpca.workflows.replay import new_job
+        from vastpca.workflows.reopen import new_data
 
         if isinstance(data, pd.Series):
             data = data.to_frame().T
         elif isinstance(data, np.ndarray):
             data = np.atleast_2d(data)
-        k, finish = self._count(n_components), self._output(output, options)
-        with new_job(self.record, data, _taken(options, PROJECT_OPTIONS), client) as job:
-            return finish(project(job, self.record, k))
+        k, (given, finish) = self._count(n_components), self._output(output, options)
+        with new_data(self.record, data, _taken(given, PROJECT_OPTIONS), client) as (job, steps):
+            return finish(project(job, self.record, steps, k))
 
+    @with_options
     def correct(
         self,
         output: FilePath | None = None,
@@ -76,36 +80,35 @@ class Applying:
         categorical: Names = (),
         numeric: Names = (),
         data: Any = None,
-        **options: Any,
+        **options: "Unpack[ApplyOptions]",
     ) -> "pd.DataFrame | Conversion":
         """The fitted data, normalised and logged, less some components or less a batch effect."""
         from vastpca.workflows import correct
         from vastpca.workflows.delivery import deliver
 
-        record, batch, protect = self.record, design.names_of(batch), design.names_of(protect)
+        record, batch, protect = self.record, names_of(batch), names_of(protect)
         if (remove_pcs is None) != bool(batch) or (protect and not batch):
             raise OptionError("Give either --remove-pcs, or --batch with any columns to --protect.")
         if batch and record.attrs["options"]["transpose"]:
             raise OptionError("--batch needs samples as the points. Fit without --transpose.")
         components = [] if batch else component_indices(record, remove_pcs)
         table = sheet_of(record, sheet)
-        kinds = design.batch_kinds(table, batch, categorical, numeric)
-        finish = self._output(output, options, sheet)
-        with self._reopened(data, options) as (job, dataset):
+        given, finish = self._output(output, options, sheet)
+        with self._reopened(data, given) as (job, stage):
+            if not stage.transposed:
+                notes = tuple(table.attrs.get("notes", ()))
+                stage = replace(stage, base=replace(stage.base, sheet=table, notes=notes))
             if batch:
-                columns = design.batch_design(table, batch, protect, kinds, job.room)
-                corrected = correct.without_batch(job, record, dataset, *columns)
-                named = (listing(f"{n} ({kinds[n]})" for n in names) for names in (batch, protect))
-                notes = [
-                    "Regressed out {}, and protected {}.".format(*(n or "nothing" for n in named))
-                ]
-            else:
-                corrected = correct.without_components(record, dataset, components)
-                shares = self._signal(job, dataset, components, table, kinds)
-                notes = [f"Removed {listing(shares.columns)}.", *signal.signal_notes(shares)]
-            notes = [*table.attrs.get("notes", ()), *notes]
-            return finish(deliver(job, replace(corrected, sheet=table, notes=tuple(notes))))
+                terms = fit_terms(table, batch, protect, categorical, numeric, job.free_memory)
+                return finish(deliver(job, *correct.without_batch(stage, record, *terms)))
+            kinds = kinds_of(table, categorical, numeric)
+            shares = self._signal(job, stage, components, table, kinds)
+            stage, steps = correct.without_components(stage, record, components)
+            for note in signal.signal_notes(shares):
+                stage = stage.with_note(note)
+            return finish(deliver(job, stage, steps))
 
+    @with_options
     def signal_carried(
         self,
         components: Components = None,
@@ -114,98 +117,111 @@ class Applying:
         numeric: Names = (),
         *,
         data: Any = None,
-        **options: Any,
+        **options: "Unpack[ApplyOptions]",
     ) -> pd.DataFrame:
         """The share of each sheet column's signal, over all features, that each component has."""
         chosen, table = component_indices(self.record, components), sheet_of(self.record, sheet)
         kinds = kinds_of(table, categorical, numeric)
-        with self._reopened(data, options) as (job, dataset):
-            return self._signal(job, dataset, chosen, table, kinds)
+        with self._reopened(data, options) as (job, stage):
+            return self._signal(job, stage, chosen, table, kinds)
 
+    @with_options
     def impute(
-        self, output: FilePath | None = None, *, data: Any = None, **options: Any
+        self, output: FilePath | None = None, *, data: Any = None, **options: "Unpack[ApplyOptions]"
     ) -> "pd.DataFrame | Conversion":
         """The fitted data, normalised and logged, with low-rank estimates in its gaps."""
+        from vastpca.workflows.correct import imputed
         from vastpca.workflows.delivery import deliver
-        from vastpca.workflows.impute import imputed
 
-        finish = self._output(output, options)
-        with self._reopened(data, options) as (job, dataset):
-            return finish(deliver(job, imputed(job, self.record, dataset)))
+        given, finish = self._output(output, options)
+        with self._reopened(data, given) as (job, stage):
+            return finish(deliver(job, *imputed(stage, self.record)))
 
+    @with_options
     def reconstruct(
-        self, n_components: int | None = None, output: FilePath | None = None, **options: Any
+        self,
+        n_components: int | None = None,
+        output: FilePath | None = None,
+        **options: "Unpack[ApplyOptions]",
     ) -> "dask.array.Array | pd.DataFrame | Conversion":
         """The data as the first components give it back: a lazy Dask array, or an `output`."""
+        from vastpca.preprocessing.stage import Stage
+        from vastpca.workflows.correct import lazy_reconstruction, reconstruction
         from vastpca.workflows.delivery import deliver
         from vastpca.workflows.job import open_job
-        from vastpca.workflows.reconstruct import lazy_reconstruction, reconstruction
-        from vastpca.workflows.replay import protect_result
+        from vastpca.workflows.reopen import protect_result
 
         record, k, client = self.record, self._count(n_components), options.pop("client", None)
         if output is None:
             return lazy_reconstruction(record, k)
-        finish, dataset = self._output(output, options), reconstruction(record, k)
-        swapped = record.attrs["options"]["transpose"]
-        checked = Options.of(**_taken(options, APPLY_OPTIONS), transpose=swapped)
+        (given, finish), (dataset, steps) = self._output(output, options), reconstruction(record, k)
+        checked = Options.of(**_taken(given, APPLY_OPTIONS))
         with open_job(dataset, checked, client, lambda *_: dataset) as job:
             protect_result(job, record)
-            return finish(deliver(job, dataset))
+            return finish(deliver(job, Stage.of(dataset, job.passes()), steps))
 
     def reconstruction_error(self, n_components: int | None = None) -> float:
         """The norm of what `reconstruct` leaves out, over that of the preprocessed data."""
-        from vastpca.workflows.reconstruct import reconstruction_error
+        from vastpca.workflows.correct import reconstruction_error
 
         return reconstruction_error(self.record, self._count(n_components))
 
+    @with_options
     def parallel_analysis(
-        self, permutations: int = 20, *, data: Any = None, **options: Any
+        self, permutations: int = 20, *, data: Any = None, **options: "Unpack[ApplyOptions]"
     ) -> pd.DataFrame:
         """Each eigenvalue beside those of the data with every feature shuffled on its own."""
-        from vastpca.workflows.permute import shuffled_eigenvalues
+        from vastpca.workflows.diagnose import shuffled_eigenvalues
 
         if not isinstance(permutations, int | np.integer) or permutations < 1:
             raise OptionError(f"--permutations is {permutations!r}, but must be at least 1.")
-        with self._reopened(data, options) as (job, dataset):
-            shuffled = shuffled_eigenvalues(job, self.record, dataset, permutations)
+        with self._reopened(data, options) as (job, stage):
+            shuffled = shuffled_eigenvalues(job, stage, self.record, permutations)
         return variance.against_shuffled(self.record, shuffled)
 
+    @with_options
     def explain(
-        self, sample: object, component: Component = 1, *, data: Any = None, **options: Any
+        self,
+        sample: object,
+        component: Component = 1,
+        *,
+        data: Any = None,
+        **options: "Unpack[ApplyOptions]",
     ) -> pd.DataFrame:
         """One sample's score as a sum over features, the largest term first."""
-        from vastpca.workflows.explain import preprocessed_row
+        from vastpca.workflows.diagnose import times_preprocessed
 
         component_index(self.record, component)
         position = sample_index(self.record, sample)
-        with self._reopened(data, {"quiet": True} | options, np.array([position])) as opened:
-            row = preprocessed_row(opened[0], self.record, opened[1], position)
+        with self._reopened(data, {"quiet": True, **options}, position) as (_, stage):
+            row = times_preprocessed(stage, self.record, "reading", np.ones((1, 1)))[:, 0]
         return contributions.score_breakdown(self.record, row, component)
 
-    @contextmanager
     def _reopened(
-        self, data: Any, options: dict[str, Any], points: np.ndarray | None = None
-    ) -> Iterator[tuple["Job", "Dataset"]]:
-        from vastpca.workflows.project import fitted_data
-        from vastpca.workflows.replay import own_job
+        self, data: Any, options: Mapping[str, Any], point: int | None = None
+    ) -> AbstractContextManager[tuple["Job", "Stage"]]:
+        from vastpca.workflows.reopen import fitted_data
 
-        client, data = options.pop("client", None), self._data if data is None else data
-        with own_job(self.record, data, _taken(options, APPLY_OPTIONS), client) as job:
-            yield job, fitted_data(job, self.record, points)
+        given, data = dict(options), self._data if data is None else data
+        client = given.pop("client", None)
+        return fitted_data(self.record, data, _taken(given, APPLY_OPTIONS), client, point)
 
     def _signal(
         self,
         job: "Job",
-        dataset: "Dataset",
+        stage: "Stage",
         components: list[int],
         sheet: pd.DataFrame,
         kinds: dict[str, str],
     ) -> pd.DataFrame:
-        from vastpca.workflows.correct import squares_along
+        from vastpca.workflows.diagnose import times_preprocessed
 
-        groups = design.column_bases(sheet, kinds, job.room // 2)
-        measure = partial(squares_along, job, self.record, dataset)
-        return signal.signal_carried(self.record, components, groups, measure)
+        def squares_along(directions: np.ndarray) -> np.ndarray:
+            title = "signal of the sheet's columns"
+            return (times_preprocessed(stage, self.record, title, directions) ** 2).sum(axis=0)
+
+        groups = signal.column_bases(sheet, kinds, job.free_memory // 2)
+        return signal.signal_carried(self.record, components, groups, squares_along)
 
     def _count(self, n_components: int | None) -> int:
         if n_components is None:
@@ -213,12 +229,11 @@ class Applying:
         return component_index(self.record, n_components) + 1
 
     def _output(
-        self, output: FilePath | None, options: dict[str, Any], sheet: Any = None
-    ) -> Callable[[Any], Any]:
-        """Put a store among the options, or refuse a table early. Returns the last step."""
+        self, output: FilePath | None, options: Mapping[str, Any], sheet: Any = None
+    ) -> tuple[dict[str, Any], Callable[[Any], Any]]:
+        """The job's options, and what to do with its outcome. A table is refused early."""
         if output is None or not is_table(output):
-            options["output"] = output
-            return lambda outcome: outcome
+            return {**options, "output": output}, lambda outcome: outcome
         from vastpca.store.tables import write_table
 
         overwrite = options.get("overwrite", False)
@@ -230,7 +245,7 @@ class Applying:
             write_table(frame, output, overwrite)
             return frame
 
-        return write
+        return dict(options), write
 
 
 def _taken(options: dict[str, Any], allowed: tuple[str, ...]) -> dict[str, Any]:

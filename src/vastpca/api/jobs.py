@@ -12,6 +12,7 @@ from vastpca.options import CONVERT_OPTIONS, Options, flag
 from vastpca.workflows import convert as converting
 from vastpca.workflows import fit as fitting
 from vastpca.workflows import inspect as inspecting
+from vastpca.workflows.delivery import Conversion
 from vastpca.workflows.job import open_job
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def convert(
     client: Any = None,
     config: Config = None,
     **options: "Unpack[ConvertOptions]",
-) -> converting.Conversion:
+) -> Conversion:
     """Write any input or collection as one labelled Zarr store, in bounded memory.
 
     Options in the TOML file `config` that only a fit takes are ignored.

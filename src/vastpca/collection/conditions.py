@@ -49,7 +49,7 @@ def selected_where(dataset: Dataset, condition: str) -> Dataset:
     note = f"--where kept {len(kept):,} of {len(table):,} samples"
     if unknown := mask.isna().sum():
         note += f"; {unknown:,} of the others have no value to compare"
-    return reduce(Dataset.noting, [*interpreter.notes, f"{note}."], dataset.take(samples=kept))
+    return reduce(Dataset.with_note, [*interpreter.notes, f"{note}."], dataset.take(samples=kept))
 
 
 class _Interpreter:

@@ -45,8 +45,7 @@ class Dataset:
     parts: tuple[Part, ...]
     notes: tuple[str, ...] = ()  # what was left out or did not match, for the user
     logs: np.ndarray | None = None  # per sample, its file's own log setting: a name, "none" or ""
-    origins: np.ndarray | None = None  # per sample, its file's position among the parts
-    places: tuple[Any, Any] = (None, None)  # of both axes in the data as opened; None for all
+    part_index: np.ndarray | None = None  # per sample, its file's position among the parts
 
     def take(self, samples: Any = None, features: Any = None) -> "Dataset":
         """The samples and features at these positions; None keeps a whole axis."""
@@ -58,15 +57,8 @@ class Dataset:
             features=self.features if features is None else self.features[features],
             sheet=self.sheet.iloc[rows],
             logs=None if self.logs is None else self.logs[rows],
-            origins=None if self.origins is None else self.origins[rows],
-            places=(_within(self.places[0], samples), _within(self.places[1], features)),
+            part_index=None if self.part_index is None else self.part_index[rows],
         )
 
-    def noting(self, note: str) -> "Dataset":
+    def with_note(self, note: str) -> "Dataset":
         return replace(self, notes=(*self.notes, note))
-
-
-def _within(places: Any, chosen: Any) -> Any:
-    if places is None or chosen is None:
-        return chosen if places is None else places
-    return places[chosen]

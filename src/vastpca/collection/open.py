@@ -79,7 +79,7 @@ def open_dataset(
         parts=tuple(map(_part, members, kept)),
         notes=(*_file_notes(members), *join_notes, *sheet_notes),
         logs=np.array(logs)[origins] if any(logs) else None,
-        origins=origins,
+        part_index=origins,
     )
     return dataset if options.where is None else selected_where(dataset, options.where)
 

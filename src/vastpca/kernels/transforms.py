@@ -1,20 +1,24 @@
-"""The logarithms that users can ask for."""
+"""The logarithms of `--log`, with their domains and inverses."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 
 class Log(NamedTuple):
-    """`factor * function(x)`, defined for x above `floor`."""
+    """`factor * function(x)`, defined for x between `low` and `high`, both excluded."""
 
-    function: np.ufunc
-    factor: float
-    floor: float
+    formula: str
+    function: Callable[..., Any]
+    inverse: Callable[[np.ndarray], np.ndarray]
+    factor: float = 1.0
+    low: float = 0.0
+    high: float = np.inf
 
     @property
     def keeps_zero(self) -> bool:
-        return self.floor < 0
+        return self.low < 0
 
     def __call__(self, values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         logged = self.function(values, out=out)
@@ -22,9 +26,12 @@ class Log(NamedTuple):
             logged *= self.factor
         return logged
 
+    def undo(self, values: np.ndarray) -> np.ndarray:
+        return self.inverse(values / self.factor)
+
 
 LOGS = {
-    "log2": Log(np.log2, 1.0, 0.0),
-    "log2p1": Log(np.log1p, float(1 / np.log(2)), -1.0),
-    "log1p": Log(np.log1p, 1.0, -1.0),
+    "log2": Log("log2(x)", np.log2, np.exp2),
+    "log2p1": Log("log2(x + 1)", np.log1p, np.expm1, float(1 / np.log(2)), low=-1.0),
+    "log1p": Log("ln(x + 1)", np.log1p, np.expm1, low=-1.0),
 }

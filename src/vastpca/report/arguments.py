@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from vastpca.analysis.annotations import sheet_of
-from vastpca.analysis.lookup import Components, component_indices, label_index
+from vastpca.analysis.lookup import Components, component_indices, sheet_of
 from vastpca.analysis.variance import eigenvalues, n_nonzero
+from vastpca.collection.columns import label_index
 from vastpca.errors import OptionError
 from vastpca.store.record import Record
 

@@ -64,12 +64,12 @@ class Reader:
         for rows, slot in self._blocks(partition, cache):
             # Out of the cache while it may change, so that a failed task leaves nothing half done.
             if slot and (kept := slot.tiles.pop(rows.start, None)):
-                tile, standardization = kept[0], kept[1] or self._standardization(kept[0], rows)
+                tile, standardization = kept[0], kept[1] or self.standardization_of(kept[0], rows)
                 block = tile.standardized(standardization)
                 slot.tiles[rows.start] = tile, standardization
             else:
                 tile, seconds = self._read(rows, buffers)
-                block = tile.standardized(standardization := self._standardization(tile, rows))
+                block = tile.standardized(standardization := self.standardization_of(tile, rows))
                 if slot:
                     self._keep(slot, rows, tile, standardization, seconds)
             yield rows, block
@@ -104,7 +104,7 @@ class Reader:
             tile.standardized(standardization)
         cache.keep(rows.start, tile, standardization, seconds * self.partitioning.reuses)
 
-    def _standardization(self, tile: Tile, rows: slice) -> Standardization:
+    def standardization_of(self, tile: Tile, rows: slice) -> Standardization:
         if self.standardization is None:
             return self.standardizer.standardization(tile.moments())
         samples, features = self.partitioning.rectangle(rows)

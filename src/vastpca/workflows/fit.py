@@ -1,23 +1,20 @@
 """The main job: preprocess, solve, and put the result together."""
 
-import operator
 import time
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from vastpca.collection.scales import value_scales
 from vastpca.errors import InputError
+from vastpca.preprocessing.stage import Stage
+from vastpca.preprocessing.steps.imputation import Imputation
+from vastpca.preprocessing.steps.standardize import Prepared, Standardize
 from vastpca.store.publishing import OutputTransaction
 from vastpca.store.record import Record
 from vastpca.store.result import load_record, open_record, write_record
-from vastpca.streaming.checkpoints import Checkpoints
-from vastpca.workflows.gaps import learn
 from vastpca.workflows.job import Job
-from vastpca.workflows.matching import remembered
-from vastpca.workflows.preprocess import Preprocessor
+from vastpca.workflows.preprocess import preprocess
 from vastpca.workflows.provenance import identity, provenance
 from vastpca.workflows.solve import Solution, solve
 
@@ -39,38 +36,46 @@ def fit(job: Job) -> Record:
 
 
 def _fitted(job: Job, transaction: OutputTransaction | None) -> Record:
-    start = time.perf_counter()
-    checkpoints = Checkpoints(job.runtime, transaction, job.options.resume)
-    steps = Preprocessor(job, checkpoints)
-    solution = solve(job, steps.prepare(), checkpoints, transaction)
-    record, dataset = _record(job, solution, transaction), solution.prepared.dataset
-    missing, more = record.attrs["missing_values"], remembered(job, dataset, steps.normalization)
-    if missing and job.options.missing == "lowrank":
-        model, note = learn(job, dataset.source, record)
-        dataset = replace(dataset, source=model.fill(job, dataset.source)[0]).noting(note)
-        record = _record(
-            job, solve(job, steps.ready(dataset), checkpoints, transaction), transaction
+    start, options = time.perf_counter(), job.options
+    preprocessing, stage = preprocess(job, transaction)
+    check_shape(stage)
+    solution = solve(job, Prepared.of(stage, options), transaction)
+    record, stage = _record(job, solution, transaction), solution.prepared.stage
+    preprocessing, missing = preprocessing.narrowed(stage), record.attrs["missing_values"]
+    if missing and options.missing == "lowrank":
+        imputation, note = Imputation.learn(stage, record)
+        preprocessing, stage = (
+            preprocessing.then(imputation),
+            imputation.apply(stage).with_note(note),
         )
-        more |= model.arrays()
-    attrs = record.attrs | {
-        "value_scales": _value_scales(job),
+        solution = solve(job, Prepared.of(stage, options), transaction)
+        record = _record(job, solution, transaction)
+    filled = record.attrs["missing_values"]
+    standardize = Standardize.of(solution.components.profile, filled, options)
+    steps, arrays = preprocessing.then(standardize).stored(in_root=True)
+    attrs = {
+        **record.attrs,
+        "preprocessing": steps,
+        "value_scales": preprocessing.value_scales,
         "missing_values": missing,
         "passes": job.runtime.progress.passes,
         "seconds": round(time.perf_counter() - start, 3),
     }
-    return Record({**record.arrays, **more}, attrs, dataset.sheet)
+    return Record({**arrays, **record.arrays}, attrs, stage.dataset.sheet)
 
 
-def _value_scales(job: Job) -> list[Any]:
-    """So that `project` can tell data on another scale."""
-    dataset = job.dataset
-    first_log = "" if dataset.logs is None else dataset.logs[0]
-    call = operator.call if dataset.source.in_memory else job.runtime.call
-    return call(value_scales, dataset.source, first_log, job.options.log)
+def check_shape(stage: Stage) -> None:
+    n, p = stage.source.shape
+    if n < 2:
+        point = "feature" if stage.transposed else "sample"
+        raise InputError(
+            f"{stage.base.parts[0].name} gives {n} {point} (n_samples = {n}) of {p:,} values, and "
+            "a PCA needs at least two. Add more inputs, or check --samples and --where."
+        )
 
 
 def _record(job: Job, solution: Solution, transaction: OutputTransaction | None) -> Record:
-    dataset, components = solution.prepared.dataset, solution.components
+    dataset, components = solution.prepared.stage.dataset, solution.components
     scores, loadings = components.scores_and_loadings(job.runtime, transaction)
 
     n, p = dataset.source.shape
@@ -93,10 +98,8 @@ def _record(job: Job, solution: Solution, transaction: OutputTransaction | None)
         "feature": dataset.features,
         "component": pd.Index([f"PC{number + 1}" for number in range(len(variance))]),
     }
-    if standardization.sample_mean is not None:
-        arrays["sample_mean"] = standardization.sample_mean
     if missing := int(n * p - moments.observed.sum()):
-        dataset = dataset.noting(f"Filled {missing:,} missing values with their feature's mean.")
+        dataset = dataset.with_note(f"Filled {missing:,} missing values with their feature's mean.")
     attrs = provenance(job) | {
         "total_variance": total,
         "solver": solution.plan.solver,

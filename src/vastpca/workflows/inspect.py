@@ -10,9 +10,13 @@ from vastpca.collection.dataset import Dataset
 from vastpca.errors import listing
 from vastpca.planning.plan import Plan
 from vastpca.planning.planner import Problem, plan_fit, plan_statistics
+from vastpca.preprocessing import Preprocessing
+from vastpca.preprocessing.stage import Stage
+from vastpca.preprocessing.steps.selection import Selection
+from vastpca.preprocessing.steps.standardize import needs_moments
 from vastpca.streaming.statistics import SampleRanges
+from vastpca.workflows.fit import check_shape
 from vastpca.workflows.job import Job
-from vastpca.workflows.preprocess import check_shape, transformed, transposed
 
 _FILES_SHOWN = 50
 
@@ -24,6 +28,7 @@ class Inspection:
     values: pd.DataFrame | None = None  # per file: min, max and missing
 
     def rows(self) -> list[tuple[str, str]]:
+        """What is printed, as pairs of a heading and a text."""
         dataset, parts = self.dataset, self.dataset.parts
         rows = [("input", str(part)) for part in parts[:_FILES_SHOWN]]
         if len(parts) > _FILES_SHOWN:
@@ -65,29 +70,25 @@ class Inspection:
 
 def inspect(job: Job, values: bool) -> Inspection:
     """Only `values` costs a pass over the data."""
-    options, listed = job.options, job.listed
-    n, p = listed.source.shape
-    # Which features vary most is not known yet; any as many, spread as widely, plan alike.
-    kept = np.linspace(0, p - 1, min(options.top_variable or p, p)).astype(int)
-    factors = None if options.normalize is None else np.ones(n)
-    planned = transformed(listed.take(features=kept), factors, options.log)
-    planned = transposed(planned) if options.transpose else planned
-    check_shape(planned, options)
+    options = replace(job.options, features=job.feature_ids)
+    opened = Stage.of(job.dataset, job.passes())
+    planned, passes = Preprocessing.preview(opened, options)
+    check_shape(planned)
     problem = replace(Problem.of(planned.source.shape, options), stored=True)
     plan = plan_fit(planned.source, problem, job.resources)
-    plan = replace(plan, passes=plan.passes + _passes_before(job, plan))
+    plan = replace(plan, passes=plan.passes + passes + _standardizing_passes(job, plan))
+    listed = Selection.preview(opened, options)[0].dataset
     return Inspection(listed, plan, _values(job, listed) if values else None)
 
 
-def _passes_before(job: Job, plan: Plan) -> int:
-    """Those of `Preprocessor.prepare`, and the one that a Krylov step cannot share."""
+def _standardizing_passes(job: Job, plan: Plan) -> int:
+    """Those of `Prepared.of`, and the one that a Krylov step cannot share."""
     options = job.options
-    by_sample = options.center in ("samples", "both")
-    selects = (options.top_variable or np.inf) < len(job.listed.features)
-    reused = selects and options.variable_by == "variance" and not options.transpose
+    selects = (options.top_variable or np.inf) < len(job.dataset.features)
+    known = selects and options.variable_by == "variance" and not options.transpose
     scales_first = options.scale and plan.method.krylov and plan.partitioning.samples_long
-    measures = bool(by_sample or options.missing == "drop" or scales_first) and not reused
-    return (options.normalize is not None) + selects + measures + 2 * by_sample
+    measures = bool(needs_moments(options) or scales_first) and not known
+    return measures + 2 * (options.center in ("samples", "both"))
 
 
 def _values(job: Job, dataset: Dataset) -> pd.DataFrame:
@@ -105,6 +106,6 @@ def _values(job: Job, dataset: Dataset) -> pd.DataFrame:
         bytes_per_row=size,
         threads=partitioning.threads,
     )
-    files = np.array([part.name for part in dataset.parts], object)[dataset.origins]
+    files = np.array([part.name for part in dataset.parts], object)[dataset.part_index]
     table = pd.DataFrame({"file": files, "min": low, "max": high, "missing": missing.astype(int)})
     return table.groupby("file", sort=False).agg({"min": "min", "max": "max", "missing": "sum"})

@@ -18,13 +18,14 @@ from vastpca.collection.inputs import Input, resolve_inputs
 from vastpca.collection.open import open_dataset
 from vastpca.errors import ClusterError, InputError, OutputError, listing
 from vastpca.options import PATH_OPTIONS, Options
+from vastpca.preprocessing.passes import Passes
 from vastpca.runtime.base import Resources, Runtime, ThreadRuntime
 from vastpca.runtime.choice import open_runtime
 from vastpca.runtime.processes import Owner, is_running, this_process
 from vastpca.sources.locations import absolute, is_url
 from vastpca.store import publishing
 from vastpca.store.publishing import OutputTransaction
-from vastpca.workflows import selection
+from vastpca.streaming.checkpoints import Checkpoints
 
 _SCRATCH_PREFIX, _OWNER_FILE = ".vastpca-", "owner.json"
 
@@ -84,11 +85,10 @@ class Job:
             return self.runtime.call(read_ids, ids)
         return None if ids is None else [str(name) for name in ids]
 
-    @property
-    def listed(self) -> Dataset:
-        """The data with only the features of `--features`."""
-        ids = self.feature_ids
-        return self.dataset if ids is None else selection.listed(self.dataset, ids)
+    def passes(self, transaction: OutputTransaction | None = None) -> Passes:
+        """For the steps of the preprocessing. With a transaction, they save checkpoints there."""
+        checkpoints = Checkpoints(self.runtime, transaction, self.options.resume)
+        return Passes(self.runtime, lambda: self.resources, checkpoints)
 
     @property
     def resources(self) -> Resources:
@@ -104,7 +104,7 @@ class Job:
         return self.runtime.resources().held
 
     @property
-    def room(self) -> int:
+    def free_memory(self) -> int:
         """The bytes that each worker may still take."""
         return _free_memory(self.runtime)
 

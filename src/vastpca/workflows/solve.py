@@ -11,6 +11,7 @@ from vastpca.kernels.moments import Moments
 from vastpca.planning.cost import between_passes
 from vastpca.planning.plan import Plan
 from vastpca.planning.planner import FLOAT32, FLOAT64, Problem, plan_fit
+from vastpca.preprocessing.steps.standardize import Prepared
 from vastpca.runtime.machine import one_blas_thread
 from vastpca.solvers.goal import GUARD, Goal, Status
 from vastpca.solvers.gram import gram
@@ -19,13 +20,11 @@ from vastpca.solvers.tsqr import tsqr
 from vastpca.sources.base import Source
 from vastpca.sources.views.selected import transpose
 from vastpca.store.publishing import OutputTransaction
-from vastpca.streaming.checkpoints import Checkpoints
 from vastpca.streaming.matrix import StreamedMatrix
 from vastpca.streaming.profile import EmptyFeaturesError
 from vastpca.streaming.reader import Reader
 from vastpca.workflows.components import Components, project
 from vastpca.workflows.job import Job
-from vastpca.workflows.preprocess import Prepared, naming_cells
 
 # Float32 products cannot resolve a component with less than this share of the first's variance.
 _FLOAT32_RANGE = 1e-5
@@ -45,25 +44,21 @@ class _Outcome(NamedTuple):
     moments: Moments | None = None  # with EMPTY_FEATURES
 
 
-def solve(
-    job: Job, prepared: Prepared, checkpoints: Checkpoints, transaction: OutputTransaction | None
-) -> Solution:
-    problem = Problem.of(prepared.dataset.source.shape, job.options)
+def solve(job: Job, prepared: Prepared, transaction: OutputTransaction | None = None) -> Solution:
+    problem = Problem.of(prepared.source.shape, job.options)
     problem = replace(problem, stored=bool(transaction))
     while True:
-        dataset = prepared.dataset
-        plan = plan_fit(dataset.source, problem, job.resources)
-        with naming_cells(dataset, job.options.transpose):
+        plan = plan_fit(prepared.source, problem, job.resources)
+        with prepared.stage.naming_cells():
             if plan.method.rechunked:
-                source = _rechunked(job, dataset.source, plan)
-                prepared = replace(prepared, dataset=replace(dataset, source=source))
+                prepared = prepared.with_source(_rechunked(job, prepared.source, plan))
                 problem = replace(problem, may_rechunk=False)
                 continue
             with _driver_threads(plan):
-                outcome = _attempt(job, prepared, plan, problem.goal, checkpoints, transaction)
+                outcome = _attempt(job, prepared, plan, problem.goal, transaction)
         if outcome.moments:
             prepared = prepared.with_values(outcome.moments)
-        retry = _next_problem(job, prepared.dataset.source, problem, plan, outcome.status)
+        retry = _next_problem(job, prepared.source, problem, plan, outcome.status)
         if retry is None:
             return Solution(prepared, plan, _accepted(job, plan, outcome))
         problem = retry
@@ -102,10 +97,9 @@ def _attempt(
     prepared: Prepared,
     plan: Plan,
     goal: Goal,
-    checkpoints: Checkpoints,
     transaction: OutputTransaction | None,
 ) -> _Outcome:
-    method = plan.method
+    method, checkpoints = plan.method, prepared.stage.passes.checkpoints
     reader = Reader(
         method.source,
         plan.partitioning,
@@ -193,6 +187,6 @@ def _rechunked(job: Job, source: Source, plan: Plan) -> Source:
 
     orient = (lambda same: same) if plan.method.samples_long else transpose
     threads = job.resources.threads
-    copy = orient(staged(orient(source), job.runtime, job.scratch, job.room, threads))
+    copy = orient(staged(orient(source), job.runtime, job.scratch, job.free_memory, threads))
     job.runtime.everywhere(copy.fingerprints)
     return copy

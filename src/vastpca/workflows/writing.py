@@ -39,7 +39,7 @@ def write_matrix(
     """
     runtime, chunks = job.runtime, chunk_shape(source.shape)
     # The rest is for the labels and the sheet, and for memory that is freed but not returned.
-    budget, threads = int(0.7 * job.room), runtime.resources().threads
+    budget, threads = int(0.7 * job.free_memory), runtime.resources().threads
     with job.publishing() as transaction:
         tiling = _tiling(source, chunks, budget, threads)
         if tiling is None or _rereads(source, tiling.tile) > MOST_REREADS:

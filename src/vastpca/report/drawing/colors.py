@@ -14,7 +14,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
-from vastpca.analysis.annotations import CATEGORY, NUMBER, kind_of
+from vastpca.collection.columns import CATEGORY, NUMBER, kind_of
 from vastpca.report.drawing.canvas import widen
 from vastpca.report.wording import escaped
 

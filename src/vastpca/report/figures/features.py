@@ -8,9 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from vastpca.analysis.contributions import squared_cosines
-from vastpca.analysis.lookup import Components, label_index
+from vastpca.analysis.lookup import Components
 from vastpca.analysis.statistics import reciprocal
+from vastpca.collection.columns import label_index
 from vastpca.errors import InputError, OptionError
+from vastpca.preprocessing import Preprocessing
 from vastpca.report.arguments import (
     Column,
     check_count,
@@ -117,16 +119,16 @@ def _values(
         return _given_values(record, shown, given), [""] * len(shown)
     everything = list(range(record.n_components))
     weights = columns_of(record, "loadings", everything)[shown]
-    fitted = sum(np.outer(record.column("scores", at), weights[:, at]) for at in everything)
-    scale, mean, variance = (
-        record.vector(name).to_numpy()[shown] for name in ("scale", "mean", "feature_variance")
-    )
+    restored = Preprocessing.of(record).restore(record.arrays["scores"][:], weights, shown)
+    variance = record.arrays["feature_variance"][:][shown]
     held = np.where(variance > 0, squared_cosines(record).iloc[shown].sum(axis=1), 1)
     caveats = [
         f"{_name(record, at)} is reconstructed, with {percent(share)} of its variance."
         for at, share in zip(shown, held, strict=True)
     ]
-    return fitted * scale + mean, np.where(held < _EXACT, caveats, "").tolist()
+    return restored.left @ restored.right.T + restored.offset, np.where(
+        held < _EXACT, caveats, ""
+    ).tolist()
 
 
 def _given_values(record: Record, shown: list[int], given: pd.DataFrame) -> np.ndarray:

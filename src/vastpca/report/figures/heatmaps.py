@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from vastpca.analysis import patterns
-from vastpca.analysis.annotations import NUMBER
 from vastpca.analysis.associate import associate
 from vastpca.analysis.lookup import Components
+from vastpca.collection.columns import NUMBER
 from vastpca.errors import InputError, OptionError
 from vastpca.report.arguments import Column, chosen_components, column_of
 from vastpca.report.drawing.canvas import FAINT, INK, Target, add_note, panel

@@ -17,12 +17,13 @@ from vastpca.analysis.summary import counted
 from vastpca.analysis.variance import variance_table
 from vastpca.collection.dataset import Part
 from vastpca.errors import OptionError
+from vastpca.preprocessing import Preprocessing
 from vastpca.report.arguments import annotated, chosen_components
 from vastpca.report.drawing.canvas import save
 from vastpca.report.figures.diagnostics import worst_outliers
 from vastpca.report.figures.plotter import Plotter
 from vastpca.report.html.explorer import as_json, explorer_data
-from vastpca.report.html.prose import accuracy, findings, steps, strong_associations
+from vastpca.report.html.prose import accuracy, findings, strong_associations
 from vastpca.report.wording import dimension_noun, percent, point_noun, short, size_of
 from vastpca.store.files import FilePath, protect_inputs, writing
 from vastpca.store.record import Record
@@ -77,7 +78,7 @@ def _contents(record: Record) -> dict[str, Any]:
         "outliers": flagged.iloc[worst_outliers(flagged)],
         "top": top_features(record, first_three),
         "inputs": [str(Part(**part)) for part in record.attrs["inputs"]],
-        "steps": steps(record),
+        "steps": Preprocessing.of(record).describe(),
         "accuracy": accuracy(record),
         "plotly": get_plotlyjs(),
     }

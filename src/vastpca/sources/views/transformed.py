@@ -1,30 +1,49 @@
-"""Normalising and logging, applied to values as they are read."""
+"""Functions of each value, such as normalising and logging, applied as values are read."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from vastpca.errors import DomainError
 from vastpca.kernels.buffers import Buffers
-from vastpca.kernels.tiles import first_cell, with_data
-from vastpca.kernels.transforms import LOGS
+from vastpca.kernels.tiles import with_data
 from vastpca.sources.base import Source, Values
 
 
-class Transformed(Source):
-    """Samples in rows, each times its factor and then logged.
+@dataclass(frozen=True)
+class Transform:
+    """`function(values, *of_samples, *of_features)`, which changes float64 values in place.
 
-    `logs` gives each run of samples its logarithm, as (first sample, end, name). The result is
-    float64: a logarithm turns a large mean into a larger one beside the spread.
+    The arrays have a row for each sample, or for each feature, of the values. The values are
+    dense, or CSR if the matrix is sparse and every transform keeps its zeros.
     """
 
-    def __init__(
-        self, source: Source, factors: np.ndarray | None, logs: list[tuple[int, int, str]]
-    ) -> None:
-        self._source, self._factors, self._logs = source, factors, logs
+    function: Callable[..., None]
+    of_samples: tuple[np.ndarray, ...] = ()
+    of_features: tuple[np.ndarray, ...] = ()
+    keeps_zero: bool = False
+
+    def take(self, samples: Any, features: Any) -> "Transform":
+        """For the samples and features at these positions or slices. None keeps an axis."""
+        return replace(
+            self,
+            of_samples=tuple(a if samples is None else a[samples] for a in self.of_samples),
+            of_features=tuple(a if features is None else a[features] for a in self.of_features),
+        )
+
+
+class Transformed(Source):
+    """Samples in rows, after each transform in turn.
+
+    The result is float64: a logarithm turns a large mean into a larger one beside the spread.
+    """
+
+    def __init__(self, source: Source, transforms: Sequence[Transform]) -> None:
+        self._source, self._transforms = source, transforms
         self.shape, self.chunks, self.dtype = source.shape, source.chunks, np.dtype(np.float64)
-        keeps_zero = all(LOGS[name].keeps_zero for *_, name in logs)
-        self.density = source.density if keeps_zero else None
+        self.density = source.density if all(each.keeps_zero for each in transforms) else None
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:
         values: Any = self._source.read(rows, columns, buffers["untransformed"])
@@ -32,19 +51,17 @@ class Transformed(Source):
             dense = values if isinstance(values, np.ndarray) else values.toarray()
             values = buffers.like(dense, self.dtype)
             values[...] = dense
-            if self._factors is not None:
-                values *= self._factors[rows, None]
         else:
             values = values.tocsr()
             data = buffers.array(values.data.shape, self.dtype)
             data[...] = values.data
             values = with_data(values, data)
-            if self._factors is not None:
-                values.data *= np.repeat(self._factors[rows], np.diff(values.indptr))
-        for start, stop, name in self._logs:
-            run = slice(max(start, rows.start) - rows.start, min(stop, rows.stop) - rows.start)
-            if run.start < run.stop:
-                _take_log(values, run, name, (rows.start + run.start, columns.start))
+        try:
+            for part in (transform.take(rows, columns) for transform in self._transforms):
+                part.function(values, *part.of_samples, *part.of_features)
+        except DomainError as error:
+            sample, feature = rows.start + error.sample, columns.start + error.feature
+            raise DomainError(sample, feature, error.problem) from None
         return values
 
     def overhead(self, height: int, width: int) -> int:
@@ -56,19 +73,3 @@ class Transformed(Source):
 
     def fingerprints(self) -> dict[str, Any]:
         return self._source.fingerprints()
-
-
-def _take_log(values: Any, run: slice, name: str, corner: tuple[int, int]) -> None:
-    log = LOGS[name]
-    if isinstance(values, np.ndarray):
-        cells = values[run]
-    else:
-        cells = values.data[values.indptr[run.start] : values.indptr[run.stop]]
-    if np.fmin.reduce(cells, axis=None, initial=np.inf) <= log.floor and (
-        found := first_cell(values[run], lambda x: x <= log.floor)
-    ):
-        row, column, value = found
-        remedy = "Use --log log2p1" if value == 0 else "Drop the log if the data is logged already"
-        problem = f"is {value:g}, and {name} needs values above {log.floor:g}. {remedy}."
-        raise DomainError(corner[0] + row, corner[1] + column, problem)
-    log(cells, out=cells)

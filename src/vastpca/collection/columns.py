@@ -1,14 +1,13 @@
-"""The sample sheet of a result, and what each of its columns can be used as."""
+"""Finding a sheet's column by name, and telling what it can be used as."""
 
+import difflib
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from vastpca.analysis.lookup import label_index
-from vastpca.store.record import Record
+from vastpca.errors import OptionError, listing
 
 CATEGORY, NUMBER = "category", "number"
 
@@ -19,22 +18,22 @@ _NAMES_A_CODE = re.compile(
     re.IGNORECASE,
 )
 _ID_LIKE = 0.8  # With more levels a sample than this, a column "explains" anything.
+_MAX_COMPARED = 100_000  # A search for similar spellings among more labels would take seconds.
 
 
-def sheet_of(record: Record, sheet: Any = None) -> pd.DataFrame:
-    """The stored sheet, and the columns of a given path or frame, joined by sample id.
-
-    A given column replaces a stored one of its name. `attrs["notes"]` tells of unmatched ids.
-    """
-    if sheet is None:
-        return record.sheet
-    from vastpca.collection.sheets import read_sheet
-
-    given, notes = read_sheet(sheet).joined(record.samples)
-    stored = record.sheet.drop(columns=given.columns, errors="ignore")
-    joined = pd.concat([given.set_axis(record.samples), stored], axis="columns")
-    joined.attrs["notes"] = notes
-    return joined
+def label_index(labels: pd.Index, label: object, noun: str) -> int:
+    """The first position of a label. On a command line, integer labels arrive as text."""
+    text = str(label)
+    numbered = labels.dtype.kind in "iu"
+    found = np.flatnonzero(labels == (int(text) if numbered and text.isdecimal() else text))
+    if found.size:
+        return int(found[0])
+    spellings = {str(name).lower(): name for name in labels[:_MAX_COMPARED]}
+    if not numbered and (close := difflib.get_close_matches(text.lower(), spellings, n=3)):
+        hint = f"Did you mean {' or '.join(repr(spellings[name]) for name in close)}?"
+    else:
+        hint = f"Choose from {listing(labels)}." if len(labels) else "There are none."
+    raise OptionError(f"There is no {noun} {text!r}. {hint}")
 
 
 def kind_of(column: pd.Series, categorical: bool = False, numeric: bool = False) -> str:
@@ -46,7 +45,7 @@ def kind_of(column: pd.Series, categorical: bool = False, numeric: bool = False)
     levels = present.nunique()
     if levels < 2:
         return "constant" if levels else "empty"
-    if is_number and (numeric or not _holds_codes(present)):
+    if is_number and (numeric or not holds_codes(present)):
         return NUMBER
     most_levels = len(present) - 1 if categorical else _ID_LIKE * len(present)
     return CATEGORY if levels <= most_levels else "id-like"
@@ -68,5 +67,5 @@ def _positions(sheet: pd.DataFrame, names: Iterable[str]) -> set[int]:
     return {label_index(sheet.columns, name, "sheet column") for name in names}
 
 
-def _holds_codes(column: pd.Series) -> bool:
+def holds_codes(column: pd.Series) -> bool:
     return bool(_NAMES_A_CODE.search(str(column.name)) and (column % 1 == 0).all())
