@@ -21,7 +21,7 @@ from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.tiles import make_tile
 from vastpca.options import SPECS, Options
 from vastpca.preprocessing import Preprocessing
-from vastpca.preprocessing.scores import Scores
+from vastpca.preprocessing.steps.scores import Scores
 from vastpca.sources.arrays import ArraySource
 from vastpca.sources.pieces import cut
 from vastpca.sources.sparse import SparseArraySource

@@ -26,7 +26,7 @@ def _integer(least: int) -> Callable[[Any], int]:
     return parse
 
 
-def _number(above: float, up_to: float = math.inf) -> Callable[[Any], float]:
+def _number(above: float = -math.inf, up_to: float = math.inf) -> Callable[[Any], float]:
     def parse(value: Any) -> float:
         try:
             number = float(value)
@@ -34,7 +34,8 @@ def _number(above: float, up_to: float = math.inf) -> Callable[[Any], float]:
             number = math.nan
         if isinstance(value, bool) or not (above < number <= up_to and math.isfinite(number)):
             limit = f" and at most {up_to:g}" if up_to < math.inf else ""
-            raise ValueError(f"a number above {above:g}{limit}")
+            least = f" above {above:g}" if above > -math.inf else ""
+            raise ValueError(f"a number{least}{limit}")
         return number
 
     return parse
@@ -81,6 +82,8 @@ class Spec:
     choices: tuple[str, ...] = ()
     short: str | None = None
     on_command_line: bool = True
+    # Filling, centring and scaling belong to a fit: converted values must stand alone.
+    converts: bool = True
 
 
 def _option(default: Any, group: str, help: str, *args: Any, **kwargs: Any) -> Any:
@@ -133,15 +136,16 @@ class Options:
         choices=("variance", "dispersion"))
     transpose: bool = _option(
         False, "preprocessing", "take features as the points and samples as the dimensions",
-        _switch)
+        _switch, converts=False)
     missing: str = _option(
         "mean", "preprocessing", "what to do with missing values",
-        choices=("mean", "drop", "lowrank", "error"))
+        choices=("mean", "drop", "lowrank", "error"), converts=False)
     center: str = _option(
         "features", "preprocessing", "whose means to subtract",
-        choices=("features", "samples", "both", "none"))
+        choices=("features", "samples", "both", "none"), converts=False)
     scale: bool = _option(
-        False, "preprocessing", "divide each feature by its standard deviation", _switch)
+        False, "preprocessing", "divide each feature by its standard deviation", _switch,
+        converts=False)
 
     n_components: int | None = _option(
         None, "solver", f"how many components (default: {DEFAULT_COMPONENTS}, or all that exist)",
@@ -177,7 +181,8 @@ class Options:
     output: str | None = _option(
         None, "writing", "the Zarr store to write", metavar="PATH", short="-o")
     overwrite: bool = _option(False, "writing", "replace what vastpca wrote there before", _switch)
-    resume: bool = _option(False, "writing", "continue a run that was stopped", _switch)
+    resume: bool = _option(
+        False, "writing", "continue a run that was stopped", _switch, converts=False)
     # fmt: on
 
     @classmethod
@@ -196,10 +201,8 @@ class Options:
 
 SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
 PATH_OPTIONS = ("sheet", "manifest", "features", "scheduler_file", "scratch", "output")
-# Filling, centring and scaling belong to a fit: a converted store holds values that stand alone.
-CONVERT_OPTIONS = (
-    *(name for name, spec in SPECS.items() if spec.group in ("input", "resources")),
-    *("normalize", "log", "features", "top_variable", "variable_by", "output", "overwrite"),
+CONVERT_OPTIONS = tuple(
+    name for name, spec in SPECS.items() if spec.converts and spec.group != "solver"
 )
 APPLY_OPTIONS = (
     *(name for name, spec in SPECS.items() if spec.group == "resources"),

@@ -71,7 +71,7 @@ def test_any_chunks_are_written_in_little_room_and_decoded_few_times(
     assert_array_equal(zarr.open_array(tmp_path / "x.zarr/X", mode="r")[:], array)
     assert source.chunks_read().mean() <= writing.MOST_REREADS
     largest = max((r.stop - r.start) * (c.stop - c.start) for r, c in source.reads)
-    assert largest * source.bytes_per_cell < Cramped.room / 2
+    assert largest * source.bytes_per_cell < Cramped.free_memory / 2
 
 
 def test_sparse_input_stays_small_on_disk(tmp_path):

@@ -18,11 +18,11 @@ from vastpca.collection.scales import check_same_scale
 from vastpca.errors import InputError, OptionError, listing
 from vastpca.options import Options
 from vastpca.preprocessing import Preprocessing
-from vastpca.preprocessing.scores import Scores, scores_of
 from vastpca.preprocessing.sequence import positions
 from vastpca.preprocessing.stage import Stage
 from vastpca.preprocessing.steps.imputation import Imputation
 from vastpca.preprocessing.steps.log import Log
+from vastpca.preprocessing.steps.scores import Scores, scores_of
 from vastpca.sources.locations import redacted
 from vastpca.store import publishing
 from vastpca.store.publishing import OutputTransaction

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from vastpca.errors import listing
-from vastpca.preprocessing.scores import scores_of
 from vastpca.preprocessing.stage import Stage
 from vastpca.preprocessing.step import Step
+from vastpca.preprocessing.steps.scores import scores_of
 from vastpca.preprocessing.steps.standardize import Standardize
 from vastpca.sources.views.low_rank import LowRank, Subtracted
 
