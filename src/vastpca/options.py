@@ -126,6 +126,8 @@ class Options:
 
     normalize: float | None = _option(
         None, "preprocessing", "scale each sample to this total", _number(0), "TOTAL")
+    floor: float | None = _option(
+        None, "preprocessing", "raise smaller values to this one, before the log", _number(), "X")
     log: str | None = _option(None, "preprocessing", "take logarithms", choices=LOGS)
     features: Any = _option(
         None, "preprocessing", "keep the features listed in this file", _path_or_object, "FILE")

@@ -80,3 +80,12 @@ def test_a_bad_cell_is_named(shape, options, value, problem):
 def test_refusals(change, options, message):
     with pytest.raises(InputError, match=message):
         vastpca.fit(change(counts(12, 6)), **options)
+
+
+@pytest.mark.parametrize(("floor", "log"), [(4, "log2"), (0, "log1p")])
+def test_a_floor_comes_before_the_log_and_keeps_gaps(floor, log):
+    frame = counts(30, 12) - 3
+    frame.iloc[1, 1] = np.nan
+    result = vastpca.fit(frame, 3, floor=floor, log=log)
+    assert_is_pca_of(result, preprocessed(getattr(np, log)(frame.clip(lower=floor))))
+    np.testing.assert_allclose(result.project(frame), result.scores, atol=1e-9)
