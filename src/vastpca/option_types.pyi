@@ -28,12 +28,14 @@ class _FitConvertProject(TypedDict, total=False):
     """Stop at a chunk that was never written, or read its fill value."""
     where: str | None
     """Keep the samples whose sheet row meets this condition."""
-    log: Literal["log2", "log2p1", "log1p"] | None
+    log: Literal["log2", "log2p1", "log1p", "logit"] | None
     """Take logarithms."""
 
 class _FitConvert(TypedDict, total=False):
     normalize: float | None
     """Scale each sample to this total."""
+    floor: float | None
+    """Raise smaller values to this one, before the log."""
     features: Any
     """Keep the features listed in this file."""
     top_variable: int | None
@@ -111,6 +113,7 @@ class StoredOptions(TypedDict):
     absent_chunks: str
     where: str | None
     normalize: float | None
+    floor: float | None
     log: str | None
     features: Any
     top_variable: int | None

@@ -12,7 +12,7 @@ from typing import Any
 from vastpca.errors import OptionError
 
 DEFAULT_COMPONENTS = 50
-LOGS = ("log2", "log2p1", "log1p")
+LOGS = ("log2", "log2p1", "log1p", "logit")
 AXES = ("rows", "columns")
 
 

@@ -19,6 +19,7 @@ STEPS = st.fixed_dictionaries(
     {"center": st.sampled_from(["features", "samples", "both", "none"])},
     optional={
         "normalize": st.just(100.0),
+        "floor": st.sampled_from([0, 1e-9]),
         "log": st.sampled_from(["log2p1", "log1p"]),
         "features": st.just([0, 2, 3, 4, 6, 7, 8]),
         "top_variable": st.just(6),

@@ -89,3 +89,12 @@ def test_a_floor_comes_before_the_log_and_keeps_gaps(floor, log):
     result = vastpca.fit(frame, 3, floor=floor, log=log)
     assert_is_pca_of(result, preprocessed(getattr(np, log)(frame.clip(lower=floor))))
     np.testing.assert_allclose(result.project(frame), result.scores, atol=1e-9)
+
+
+def test_logit_gives_m_values_and_names_what_is_no_beta_value():
+    beta = np.random.default_rng(0).beta(0.5, 0.5, (30, 12))
+    assert_is_pca_of(vastpca.fit(beta, 3, log="logit"), preprocessed(np.log2(beta / (1 - beta))))
+    for value in (0, 1, 80):
+        beta[3, 4] = value
+        with pytest.raises(InputError, match=f"sample 3, feature 4 is {value}, and logit needs"):
+            vastpca.fit(beta, 3, log="logit")

@@ -30,8 +30,13 @@ class Log(NamedTuple):
         return self.inverse(values / self.factor)
 
 
+def _logit(values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    return np.log2(values / (1 - values), out=out)
+
+
 LOGS = {
     "log2": Log("log2(x)", np.log2, np.exp2),
     "log2p1": Log("log2(x + 1)", np.log1p, np.expm1, float(1 / np.log(2)), low=-1.0),
     "log1p": Log("ln(x + 1)", np.log1p, np.expm1, low=-1.0),
+    "logit": Log("log2(x / (1 - x))", _logit, lambda m: 1 / (1 + np.exp2(-m)), high=1.0),
 }

@@ -68,11 +68,24 @@ def _take_logs(values: Any, codes: np.ndarray) -> None:
 def _take_log(values: Any, start: int, stop: int, name: str) -> None:
     log, dense = LOGS[name], isinstance(values, np.ndarray)
     cells = values[start:stop] if dense else values.data[values.indptr[start] : values.indptr[stop]]
-    if np.fmin.reduce(cells, axis=None, initial=np.inf) <= log.low and (
-        found := first_cell(values[start:stop], lambda x: x <= log.low)
+    too_low = np.fmin.reduce(cells, axis=None, initial=np.inf) <= log.low
+    too_high = log.high < np.inf and (cells >= log.high).any()
+    if (too_low or too_high) and (
+        found := first_cell(
+            values[start:stop], lambda x: x <= log.low if too_low else x >= log.high
+        )
     ):
         row, column, value = found
-        remedy = "Use --log log2p1" if value == 0 else "Drop the log if the data is logged already"
-        problem = f"is {value:g}, and {name} needs values above {log.low:g}. {remedy}."
-        raise DomainError(start + row, column, problem)
+        raise DomainError(start + row, column, f"is {value:g}, and {_needs(name, value)}")
     log(cells, out=cells)
+
+
+def _needs(name: str, value: float) -> str:
+    if name != "logit":
+        remedy = "Use --log log2p1" if value == 0 else "Drop the log if the data is logged already"
+        return f"{name} needs values above {LOGS[name].low:g}. {remedy}, or add a --floor."
+    remedies = {0: "Add --floor 0.001", 1: "Set it a little below 1, or mark it as missing"}
+    remedy = remedies.get(
+        int(value) if value in (0, 1) else -1, "Leave it out unless these are beta values"
+    )
+    return f"logit needs values between 0 and 1. {remedy}."
