@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import vastpca
-from vastpca.analysis.contributions import score_breakdown
 from vastpca.analysis.lookup import component_index, sample_index
+from vastpca.analysis.vectors import score_breakdown
 from vastpca.errors import OptionError
 
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import betainc, chdtrc
 
 from vastpca.analysis.lookup import sheet_of
-from vastpca.analysis.statistics import false_discovery_rates, reciprocal
-from vastpca.analysis.variance import n_nonzero
+from vastpca.analysis.variance import n_nonzero, reciprocal
 from vastpca.collection.columns import CATEGORY, NUMBER, kinds_of
 from vastpca.errors import listing
 from vastpca.store.record import Record
@@ -71,6 +71,14 @@ def confounding(
     )
     table = table[["variable", "other", "r2", "p", "q", "confounded", "treated_as", "n"]]
     return table.sort_values("r2", ascending=False, kind="stable", ignore_index=True)
+
+
+def false_discovery_rates(p_values: ArrayLike) -> np.ndarray:
+    """Benjamini and Hochberg's q-values."""
+    from scipy.stats import false_discovery_control
+
+    p_values = np.asarray(p_values, dtype=np.float64)
+    return false_discovery_control(p_values) if p_values.size else p_values
 
 
 def _variables(

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import ndtr
 
+from vastpca.analysis.associate import false_discovery_rates
 from vastpca.analysis.lookup import Components, component_indices
-from vastpca.analysis.patterns import is_transposed
-from vastpca.analysis.statistics import false_discovery_rates, reciprocal
-from vastpca.analysis.variance import n_nonzero
+from vastpca.analysis.variance import n_nonzero, reciprocal
+from vastpca.analysis.vectors import is_transposed
 from vastpca.collection.columns import label_index
 from vastpca.collection.sheets import read_gmt
 from vastpca.errors import BudgetError, InputError, listing

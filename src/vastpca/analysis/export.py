@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from vastpca.analysis import contributions, patterns
+from vastpca.analysis import vectors
 from vastpca.analysis.variance import variance_table
 from vastpca.errors import InputError, OptionError, listing
 from vastpca.store.files import FilePath, protect_inputs, writing
@@ -31,15 +31,15 @@ TABLES: dict[str, Callable[[Record], pd.DataFrame]] = {
     "variance": variance_table,
     "features": _per_feature,
     "sheet": lambda record: record.sheet,
-    "whitened-scores": patterns.whitened_scores,
-    "eigengenes": patterns.eigengenes,
-    "eigenarrays": patterns.eigenarrays,
-    "feature-correlations": contributions.feature_correlations,
-    "sample-correlations": contributions.sample_correlations,
-    "feature-contributions": partial(contributions.contributions, axis="features"),
-    "sample-contributions": partial(contributions.contributions, axis="samples"),
-    "feature-cos2": partial(contributions.squared_cosines, axis="features"),
-    "sample-cos2": partial(contributions.squared_cosines, axis="samples"),
+    "whitened-scores": vectors.whitened_scores,
+    "eigengenes": vectors.eigengenes,
+    "eigenarrays": vectors.eigenarrays,
+    "feature-correlations": vectors.feature_correlations,
+    "sample-correlations": vectors.sample_correlations,
+    "feature-contributions": partial(vectors.contributions, axis="features"),
+    "sample-contributions": partial(vectors.contributions, axis="samples"),
+    "feature-cos2": partial(vectors.squared_cosines, axis="features"),
+    "sample-cos2": partial(vectors.squared_cosines, axis="samples"),
 }
 
 

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import betainccinv, stdtrit
 
-from vastpca.analysis.statistics import check_share
-from vastpca.analysis.variance import eigenvalues, n_nonzero
+from vastpca.analysis.variance import check_share, eigenvalues, n_nonzero
 from vastpca.errors import OptionError
 from vastpca.store.record import Record
 

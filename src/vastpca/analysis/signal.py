@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from vastpca.analysis.statistics import reciprocal
+from vastpca.analysis.variance import reciprocal
 from vastpca.collection.columns import CATEGORY, NUMBER
 from vastpca.preprocessing.design import COPIES
 from vastpca.store.record import Record

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from vastpca.analysis.statistics import check_share
+from vastpca.errors import OptionError
 from vastpca.store.record import Record
 
 _ROUNDING = 1e-6  # Ratios that should add up to a fraction may miss it by this much.
@@ -33,6 +34,17 @@ def eigenvalues(record: Record) -> np.ndarray:
 def n_nonzero(record: Record) -> int:
     """How many of the fitted components lie within the rank of the data."""
     return int(np.count_nonzero(eigenvalues(record) > 0))
+
+
+def reciprocal(values: ArrayLike) -> np.ndarray:
+    """1 / x, with 0 for 0: an empty component or a constant feature then yields zeros."""
+    values = np.asarray(values, dtype=np.float64)
+    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)
+
+
+def check_share(value: float, flag: str) -> None:
+    if not 0 < value <= 1:
+        raise OptionError(f"{flag} is {value!r}, but must be above 0 and at most 1.")
 
 
 def noise_variance(record: Record) -> float:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import pandas as pd
 
-from vastpca.analysis import contributions, signal, variance
+from vastpca.analysis import signal, variance, vectors
 from vastpca.analysis.lookup import (
     Component,
     Components,
@@ -195,7 +195,7 @@ class Applying:
         position = sample_index(self.record, sample)
         with self._reopened(data, {"quiet": True, **options}, position) as (_, stage):
             row = times_preprocessed(stage, self.record, "reading", np.ones((1, 1)))[:, 0]
-        return contributions.score_breakdown(self.record, row, component)
+        return vectors.score_breakdown(self.record, row, component)
 
     def _reopened(
         self, data: Any, options: Mapping[str, Any], point: int | None = None

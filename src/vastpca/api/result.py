@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
-from vastpca.analysis import contributions, export, patterns, summary, variance
+from vastpca.analysis import export, summary, variance, vectors
 from vastpca.analysis.lookup import Axis, Component, Components
 from vastpca.api.applying import Applying
 from vastpca.api.keywords import with_options
@@ -142,39 +142,39 @@ class Result(Applying):
 
     def top_features(self, components: Components = None, n: int = 10) -> pd.DataFrame:
         """The `n` features with the most positive and most negative loadings of each component."""
-        return contributions.top_features(self.record, components, n)
+        return vectors.top_features(self.record, components, n)
 
     def recipe(self, component: Component = 1, n: int = 5) -> str:
         """A component as a sum of its `n` strongest features: `PC1 = 0.83 GATA3 + 0.56 XBP1`."""
-        return contributions.recipe(self.record, component, n)
+        return vectors.recipe(self.record, component, n)
 
     def correlations(self, axis: Axis = "features") -> pd.DataFrame:
         """The correlation of each of the "features" or "samples" with each component."""
-        return contributions.correlations(self.record, axis)
+        return vectors.correlations(self.record, axis)
 
     def squared_cosines(self, axis: Axis = "features") -> pd.DataFrame:
         """The share of each of the "features" or "samples" that each component explains."""
-        return contributions.squared_cosines(self.record, axis)
+        return vectors.squared_cosines(self.record, axis)
 
     def contributions(self, axis: Axis = "features") -> pd.DataFrame:
         """The percentage of each component that each of the "features" or "samples" gives."""
-        return contributions.contributions(self.record, axis)
+        return vectors.contributions(self.record, axis)
 
     def whitened_scores(self) -> pd.DataFrame:
         """Scores of unit variance."""
-        return patterns.whitened_scores(self.record)
+        return vectors.whitened_scores(self.record)
 
     def eigengenes(self) -> pd.DataFrame:
         """The components as patterns of unit length over the arrays."""
-        return patterns.eigengenes(self.record)
+        return vectors.eigengenes(self.record)
 
     def eigenarrays(self) -> pd.DataFrame:
         """The components as patterns of unit length over the genes."""
-        return patterns.eigenarrays(self.record)
+        return vectors.eigenarrays(self.record)
 
     def phases(self, axis: Axis = "samples", components: Components = (1, 2)) -> pd.DataFrame:
         """Phase and amplitude of the "samples" or "features" in the plane of two components."""
-        return patterns.phases(self.record, axis, components)
+        return vectors.phases(self.record, axis, components)
 
     def associate(
         self, sheet: Any = None, categorical: Iterable[str] = (), numeric: Iterable[str] = ()

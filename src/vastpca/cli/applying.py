@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import vastpca
 from vastpca.cli.arguments import add_options, given_options, list_of
-from vastpca.cli.output import print_table
+from vastpca.cli.questions import print_table
 from vastpca.errors import OptionError
 from vastpca.options import LOGS, PROJECT_OPTIONS
 

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import vastpca
 from vastpca.cli.arguments import add_options, given_options, list_of
-from vastpca.cli.output import add_output, deliver, print_table
 from vastpca.errors import InputError, OptionError
 from vastpca.options import SPECS
 
 if TYPE_CHECKING:
-    from vastpca.api.result import Result
+    import pandas as pd
 
+    from vastpca.api.result import Result
+    from vastpca.store.record import Record
+
+_ROWS, _COLUMNS, _CELL_WIDTH = 30, 10, 120
 _COMPONENTS_PRINTED = 3
 _MIN_PAIRS, _MAX_PAIRS = 5, 30  # `associate` prints its significant pairs, within these limits.
 
@@ -72,7 +75,13 @@ def _command(
 ) -> Callable[..., Any]:
     parser: ArgumentParser = commands.add_parser(name, help=about, description=about)
     parser.add_argument("result", metavar="RESULT", help="the store that fit wrote")
-    add_output(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="TABLE",
+        help="write the whole table as .tsv, .csv or .xlsx; - sends TSV to standard output",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
     parser.set_defaults(run=lambda given: answer(vastpca.open_result(given.result), given))
     return parser.add_argument
 
@@ -95,7 +104,7 @@ def _show(result: "Result", given: Namespace) -> None:
         print(json.dumps(result.summary(), indent=2))
     if given.rules or given.output:
         as_rules = given.rules or given.permutations
-        deliver(rules if as_rules else result.variance_table(), given, result.record)
+        _deliver(rules if as_rules else result.variance_table(), given, result.record)
     elif not given.json:
         print(describe(result.record, rows=20), "\nHow many components to keep", sep="\n")
         print_table(rules)
@@ -106,7 +115,7 @@ def _top(result: "Result", given: Namespace) -> None:
         _explain(result, given)
         return
     if given.output:
-        deliver(result.top_features(given.components or None, given.n), given, result.record)
+        _deliver(result.top_features(given.components or None, given.n), given, result.record)
         return
     components = given.components or result.record.components[:_COMPONENTS_PRINTED]
     for name, table in result.top_features(components, given.n).groupby("component", sort=False):
@@ -121,7 +130,7 @@ def _explain(result: "Result", given: Namespace) -> None:
     (component,) = given.components or [1]
     table = result.explain(given.sample, component, **_data_options(given))
     if given.output:
-        deliver(table, given, result.record)
+        _deliver(table, given, result.record)
     else:
         print(f"The score of {given.sample} is {table.term.sum():.4g}, the sum of these terms:")
         print_table(table, rows=2 * given.n)
@@ -130,13 +139,13 @@ def _explain(result: "Result", given: Namespace) -> None:
 def _associate(result: "Result", given: Namespace) -> None:
     columns = given.sheet, given.categorical, given.numeric
     if given.confounding:
-        deliver(result.confounding(*columns), given, result.record)
+        _deliver(result.confounding(*columns), given, result.record)
         return
     table = result.associate(*columns)
     if table.empty:
         raise InputError("No sheet column can be tested. Give annotations with --sheet.")
     if given.output:
-        deliver(table, given, result.record)
+        _deliver(table, given, result.record)
         return
     for note in table.attrs.get("notes", ()):
         print(note, file=sys.stderr)
@@ -152,11 +161,11 @@ def _associate(result: "Result", given: Namespace) -> None:
 
 def _outliers(result: "Result", given: Namespace) -> None:
     if given.dominated:
-        deliver(result.dominated_components(), given, result.record)
+        _deliver(result.dominated_components(), given, result.record)
         return
     table = result.outliers(given.n_components, given.alpha)
     if given.output:
-        deliver(table, given, result.record)
+        _deliver(table, given, result.record)
         return
     limits = f"{table.t2_limit.iloc[0]:.4g} for T-squared"
     if table.distance.any():  # All distances are 0 if the components span the data.
@@ -179,18 +188,60 @@ def _enrich(result: "Result", given: Namespace) -> None:
         table = result.set_activity(*question, only=given.only)
     else:
         table = result.enrich(*question, signed=not given.unsigned)
-    deliver(table, given, result.record)
+    _deliver(table, given, result.record)
 
 
 def _phases(result: "Result", given: Namespace) -> None:
     table = result.phases(given.axis, given.components or (1, 2))
-    deliver(table.sort_values("phase", kind="stable"), given, result.record)
+    _deliver(table.sort_values("phase", kind="stable"), given, result.record)
 
 
 def _export(result: "Result", given: Namespace) -> None:
     from vastpca.analysis.export import named_table
 
     if given.output in (None, "-"):
-        deliver(named_table(result.record, given.table), given, result.record)
+        _deliver(named_table(result.record, given.table), given, result.record)
     else:
         result.export(given.output, given.table, overwrite=given.overwrite)
+
+
+def _deliver(table: "pd.DataFrame", arguments: Namespace, record: "Record") -> None:
+    """Print the start of a table about this record, or write all of it."""
+    from vastpca.store.files import protect_inputs
+    from vastpca.store.tables import write_delimited, write_table
+
+    for note in table.attrs.get("notes", ()):
+        print(note, file=sys.stderr)
+    if arguments.output is None:
+        print_table(table)
+    elif arguments.output == "-":
+        sys.stdout.flush()
+        write_delimited(table, sys.stdout.buffer)
+    else:
+        given = vars(arguments)
+        read = [given.get("sheet"), given.get("sets"), *(given.get("data") or ())]
+        protect_inputs(arguments.output, record, *read)
+        write_table(table, arguments.output, arguments.overwrite)
+
+
+def print_table(table: "pd.DataFrame", rows: int = _ROWS) -> None:
+    """Print the first rows and columns: text to the left, numbers to the right."""
+    shown = table.iloc[:rows, :_COLUMNS]
+    if shown.index.name is not None:
+        shown = shown.reset_index(allow_duplicates=True)
+    columns = [_aligned(column) for _, column in shown.items()]
+    for cells in zip(*columns, strict=True):
+        print("  ".join(cells).rstrip())
+    if len(table) > rows or table.shape[1] > _COLUMNS:
+        print(f"... of {len(table):,} rows x {table.shape[1]:,} columns; -o writes them all")
+
+
+def _aligned(column: "pd.Series") -> list[str]:
+    from vastpca.report.wording import short
+
+    style = "{:.4g}" if column.dtype.kind == "f" else "{}"
+    values = zip(column.tolist(), column.isna(), strict=True)
+    cells = [column.name, *("-" if absent else style.format(value) for value, absent in values)]
+    cells = [short(cell, _CELL_WIDTH) for cell in cells]
+    pad, width = str.rjust if column.dtype.kind in "iuf" else str.ljust, max(map(len, cells))
+    return [pad(cell, width) for cell in cells]

@@ -2,8 +2,8 @@
 
 import unicodedata
 
-from vastpca.analysis.patterns import is_transposed
 from vastpca.analysis.summary import counted
+from vastpca.analysis.vectors import is_transposed
 from vastpca.store.record import Record
 
 # Control characters, lone surrogates and non-characters cannot be drawn or written to SVG.

@@ -6,8 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from vastpca.analysis import outliers as analysis
-from vastpca.analysis.statistics import reciprocal
-from vastpca.analysis.variance import retention, variance_table
+from vastpca.analysis.variance import reciprocal, retention, variance_table
 from vastpca.report.arguments import Column
 from vastpca.report.drawing.canvas import INK, Target, add_note, panel
 from vastpca.report.drawing.colors import BLUE, PALETTE, VERMILION, draw_legend

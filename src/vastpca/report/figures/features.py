@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from vastpca.analysis.contributions import squared_cosines
 from vastpca.analysis.lookup import Components
-from vastpca.analysis.statistics import reciprocal
+from vastpca.analysis.variance import reciprocal
+from vastpca.analysis.vectors import squared_cosines
 from vastpca.collection.columns import label_index
 from vastpca.errors import InputError, OptionError
 from vastpca.preprocessing import Preprocessing

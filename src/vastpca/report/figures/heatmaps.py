@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from vastpca.analysis import patterns
+from vastpca.analysis import vectors
 from vastpca.analysis.associate import associate
 from vastpca.analysis.lookup import Components
 from vastpca.collection.columns import NUMBER
@@ -80,10 +80,10 @@ def eigengenes(
     """
     if color is not None and time is not None:
         raise OptionError("--color sorts the heat map and --time draws curves. Give one of them.")
-    if patterns.is_transposed(record) and not (color is None and time is None):
+    if vectors.is_transposed(record) and not (color is None and time is None):
         raise OptionError("A fit with --transpose has no sheet. Leave out --color and --time.")
     chosen = chosen_components(record, components, *((10, 50) if time is None else (3, 12)))
-    table = patterns.eigengenes(record).iloc[:, chosen]
+    table = vectors.eigengenes(record).iloc[:, chosen]
     table = table.set_axis([component_title(record, index) for index in chosen], axis="columns")
     if time is not None:
         return _curves(table, column_of(record, time), ax)

@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Circle, FancyArrowPatch
 
-from vastpca.analysis.contributions import feature_correlations, top_features
 from vastpca.analysis.lookup import Components
+from vastpca.analysis.vectors import feature_correlations, top_features
 from vastpca.report.arguments import (
     Column,
     check_count,

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from vastpca.analysis.lookup import Components
-from vastpca.analysis.statistics import reciprocal
+from vastpca.analysis.variance import reciprocal
 from vastpca.errors import OptionError
 from vastpca.report.arguments import Column, chosen_components, columns_of, positions
 from vastpca.report.drawing.canvas import INK, Target, add_note, origin_lines, panel, panels

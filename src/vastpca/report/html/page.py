@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from plotly.offline import get_plotlyjs
 
 from vastpca.analysis.associate import associate
-from vastpca.analysis.contributions import top_features
 from vastpca.analysis.outliers import outliers
 from vastpca.analysis.summary import counted
 from vastpca.analysis.variance import variance_table
+from vastpca.analysis.vectors import top_features
 from vastpca.collection.dataset import Part
 from vastpca.errors import OptionError
 from vastpca.preprocessing import Preprocessing
