@@ -11,7 +11,7 @@ from tests.store.records import begin, fill, publish, value_at
 from vastpca.cli.main import main
 from vastpca.errors import InputError, OutputError
 from vastpca.runtime.processes import this_process
-from vastpca.store import completion
+from vastpca.store import publishing
 
 
 def keys(url):
@@ -54,8 +54,8 @@ def test_a_run_that_stopped_while_copying_is_refused_by_readers_and_resumed(buck
     owner, identity = this_process() | {"host": "another-machine"}, {"seed": 0}
     stopped = fill(begin(output, owner=owner, identity=identity), 1)
     stopped.save_checkpoint("first", [np.arange(3)])
-    (stopped.output / completion.ROOT).write_json(
-        completion.unfinished_root(stopped.run, {"mean": 0})
+    (stopped.output / publishing.ROOT).write_json(
+        publishing.unfinished_root(stopped.run, {"mean": 0})
     )
     stopped.store.copy_files(["mean/zarr.json"], stopped.output)
     with pytest.raises(InputError, match="unfinished"):

@@ -56,7 +56,7 @@ def export(record: Record, path: FilePath, table: str = "scores", overwrite: boo
         with writing(path, overwrite) as temporary:
             to_anndata(record).write_h5ad(temporary)
     else:
-        from vastpca.store.tables import write_table
+        from vastpca.store.files import write_table
 
         write_table(named_table(record, table), path, overwrite)
 

@@ -234,7 +234,7 @@ class Applying:
         """The job's options, and what to do with its outcome. A table is refused early."""
         if output is None or not is_table(output):
             return {**options, "output": output}, lambda outcome: outcome
-        from vastpca.store.tables import write_table
+        from vastpca.store.files import write_table
 
         overwrite = options.get("overwrite", False)
         check_free(output, overwrite)

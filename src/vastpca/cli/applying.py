@@ -75,7 +75,7 @@ def _run(apply: Callable[..., Any], given: Namespace) -> None:
     for note in notes:
         print(note, file=sys.stderr if given.output == "-" else None)
     if given.output == "-":
-        from vastpca.store.tables import write_delimited
+        from vastpca.store.files import write_delimited
 
         write_delimited(outcome, sys.stdout.buffer)
     elif given.output is None:

@@ -207,8 +207,7 @@ def _export(result: "Result", given: Namespace) -> None:
 
 def _deliver(table: "pd.DataFrame", arguments: Namespace, record: "Record") -> None:
     """Print the start of a table about this record, or write all of it."""
-    from vastpca.store.files import protect_inputs
-    from vastpca.store.tables import write_delimited, write_table
+    from vastpca.store.files import protect_inputs, write_delimited, write_table
 
     for note in table.attrs.get("notes", ()):
         print(note, file=sys.stderr)

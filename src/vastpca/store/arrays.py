@@ -12,8 +12,7 @@ import zarr
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 from zarr.codecs import Crc32cCodec
 
-from vastpca.store.completion import ROOT
-from vastpca.store.paths import StorePath, read_errors, write_errors
+from vastpca.store.paths import ROOT, StorePath, read_errors, write_errors
 
 
 @dataclass(frozen=True)

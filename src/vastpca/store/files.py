@@ -1,16 +1,31 @@
-"""Writes single files, such as tables and figures, whole or not at all."""
+"""Writes single files, such as tables and figures, whole or not at all.
+
+Tables open in R and in spreadsheets, and a label in them never becomes a formula.
+"""
 
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from vastpca.errors import OutputError
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from vastpca.errors import OptionError, OutputError
 from vastpca.store.record import Record
 
 FilePath = str | os.PathLike[str]
 _TABLE_SUFFIXES = (".tsv", ".txt", ".tab", ".csv", ".xlsx")
+_DELIMITERS = {"": "\t", ".tsv": "\t", ".txt": "\t", ".tab": "\t", ".csv": ","}
+_FORMULA = r"(?s)^\s*[=+\-@]."
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+# Spreadsheets split at any of these, whatever the suffix says, so all of them call for quotes.
+_STRUCTURAL = r'[\t,;"\r\n]'
+_WORKBOOK_ROWS, _WORKBOOK_COLUMNS, _WORKBOOK_CELLS = 1_048_575, 16_384, 5_000_000
 
 
 @contextmanager
@@ -66,3 +81,84 @@ def check_free(path: FilePath, overwrite: bool) -> None:
         raise OutputError(f"{target} is not a regular file. Give -o the name of a file.")
     if target.exists() and not overwrite:
         raise OutputError(f"{target} exists. Add --overwrite to replace it, or change -o.")
+
+
+def write_table(frame: pd.DataFrame, path: FilePath, overwrite: bool = False) -> None:
+    """Write TSV, CSV (either with .gz) or xlsx, as the suffix says. A named index comes first."""
+    name = Path(path).name.lower()
+    delimiter = _DELIMITERS.get(Path(name.removesuffix(".gz")).suffix)
+    if delimiter is None and not name.endswith(".xlsx"):
+        raise OptionError(f"Cannot write a table as {path}. End -o in .tsv, .csv or .xlsx.")
+    with writing(path, overwrite) as partial:
+        if delimiter is None:
+            _write_workbook(_arrow_table(frame), partial)
+        else:
+            with pa.output_stream(partial, "gzip" if name.endswith(".gz") else None) as stream:
+                write_delimited(frame, stream, delimiter)
+
+
+def write_delimited(frame: pd.DataFrame, stream: Any, delimiter: str = "\t") -> None:
+    """Write UTF-8 to a binary stream. Missing values are empty; quotes appear only if needed."""
+    table = _arrow_table(frame)
+    names = _defused(pa.array(table.column_names, pa.large_string()))
+    columns = [_spelled(column) for column in table.columns]
+    quoted = any(
+        pc.any(pc.match_substring_regex(text, _STRUCTURAL)).as_py()
+        for text in filter(_is_text, [names, *columns])
+    )
+    # Arrow would put quotes around every heading.
+    headings = [
+        '"' + name.replace('"', '""') + '"' if quoted else name for name in names.to_pylist()
+    ]
+    stream.write(f"{delimiter.join(headings)}\n".encode())
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, delimiter=delimiter, quoting_style="needed" if quoted else "none"
+    )
+    pyarrow.csv.write_csv(pa.table(columns, names=table.column_names), stream, options)
+
+
+def _arrow_table(frame: pd.DataFrame) -> pa.Table:
+    if frame.index.name is not None:
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = [
+        pa.array(column)
+        if column.dtype.kind in "iufb"
+        else pa.array(column.astype("string[pyarrow]")).cast(pa.large_string())
+        for _, column in frame.items()
+    ]
+    return pa.table(columns, names=[str(name) for name in frame.columns])
+
+
+def _is_text(column: Any) -> bool:
+    return pa.types.is_large_string(column.type)
+
+
+def _spelled(column: Any) -> Any:
+    if pa.types.is_boolean(column.type):
+        return pc.if_else(column, "TRUE", "FALSE")  # R takes Arrow's "true" for text.
+    return _defused(column) if _is_text(column) else column
+
+
+def _defused(text: Any) -> Any:
+    """Put an apostrophe before what a spreadsheet would evaluate."""
+    is_formula = pc.and_not(
+        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER)
+    )
+    return pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+
+
+def _write_workbook(table: pa.Table, path: Path) -> None:
+    """Cells of a workbook are typed, so labels go in unchanged, and MARCH1 stays a gene."""
+    import xlsxwriter
+
+    rows, columns = table.shape
+    if rows > _WORKBOOK_ROWS or columns > _WORKBOOK_COLUMNS or rows * columns > _WORKBOOK_CELLS:
+        raise OptionError(f"{rows:,} x {columns:,} is too large for xlsx. End -o in .tsv or .csv.")
+    settings = {"constant_memory": True, "nan_inf_to_errors": True}
+    with path.open("wb") as file, xlsxwriter.Workbook(file, settings) as workbook:
+        sheet = workbook.add_worksheet()
+        sheet.add_write_handler(str, type(sheet).write_string)
+        sheet.freeze_panes(1, 0)
+        sheet.write_row(0, 0, table.column_names)
+        for number, row in enumerate(zip(*(c.to_pylist() for c in table.columns), strict=True), 1):
+            sheet.write_row(number, 0, row)

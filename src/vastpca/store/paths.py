@@ -15,6 +15,7 @@ import fsspec
 from vastpca.errors import InputError, OutputError, VastPCAError
 from vastpca.sources.locations import absolute, is_url, reason, redacted
 
+ROOT = "zarr.json"
 REMEDY = "Check that you may read it and that it is complete, or repeat the fit."
 
 

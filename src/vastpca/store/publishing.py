@@ -1,7 +1,8 @@
 """Publishing a store: it is built in a hidden folder beside the output, and appears only whole.
 
 `check` refuses a bad output early, `begin` starts or resumes an `OutputTransaction`, and the
-transaction is then published or discarded.
+transaction is then published or discarded. A marker in the store's root says which run wrote it,
+and whether that run finished.
 """
 
 import io
@@ -10,6 +11,7 @@ import os
 import re
 import uuid
 import zipfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,8 +24,7 @@ import numpy as np
 from vastpca.errors import InputError, OptionError, OutputError, listing
 from vastpca.runtime.processes import Owner, is_running, this_process
 from vastpca.sources.locations import expand
-from vastpca.store import completion
-from vastpca.store.paths import StorePath, write_errors
+from vastpca.store.paths import ROOT, StorePath, write_errors
 
 _FILE_NAME = re.compile(r"\.(tsv|csv|txt|xlsx|gz|zip|h5|h5ad|hdf5|npy|npz|png|pdf|html)$", re.I)
 
@@ -99,11 +100,11 @@ class OutputTransaction:
     def publish(self) -> None:
         """Put the finished group at the output, and remove everything else of this run."""
         with write_errors(self.output):
-            marker = completion.read_marker(self.output)
+            marker = read_marker(self.output)
             # If a worker dies just after publishing, Dask has another do it again.
             if not (marker.get("run") == self.run and marker["complete"]):
                 self.check_visible()
-                root = completion.finished_root(self.store, self.run)
+                root = finished_root(self.store, self.run)
                 _check_replaceable(self.output, self.overwrite)
                 (self._copy if self.output.is_remote else self._swap)(root)
         self.discard()
@@ -121,7 +122,7 @@ class OutputTransaction:
                 previous.rename(self.output)
 
     def _swap(self, root: dict[str, Any]) -> None:
-        (self.store / completion.ROOT).write_json(root)
+        (self.store / ROOT).write_json(root)
         try:
             if self.output.exists():
                 self.output.rename(self.folder / "previous")
@@ -131,7 +132,7 @@ class OutputTransaction:
 
     def _copy(self, root: dict[str, Any]) -> None:
         """Object storage cannot rename, so readers are turned away until the root is written."""
-        marker = completion.read_marker(self.output)
+        marker = read_marker(self.output)
         if marker and not marker["complete"] and marker["run"] != self.run:
             rival = OutputTransaction(self.output, marker["run"])
             if rival.description():
@@ -139,11 +140,11 @@ class OutputTransaction:
                     f"Another run is writing {self.output}. If it has stopped, remove "
                     f"{rival.folder} and run again."
                 )
-        members = marker.get("members", {}) | completion.marker_of(root)["members"]
-        (self.output / completion.ROOT).write_json(completion.unfinished_root(self.run, members))
-        self.output.remove_files([name for name in self.output.sizes() if name != completion.ROOT])
-        self.store.copy_files([n for n in self.store.sizes() if n != completion.ROOT], self.output)
-        (self.output / completion.ROOT).write_json(root)
+        members = marker.get("members", {}) | marker_of(root)["members"]
+        (self.output / ROOT).write_json(unfinished_root(self.run, members))
+        self.output.remove_files([name for name in self.output.sizes() if name != ROOT])
+        self.store.copy_files([n for n in self.store.sizes() if n != ROOT], self.output)
+        (self.output / ROOT).write_json(root)
 
     def _checkpoint(self, key: str) -> StorePath:
         return self.work / f"{quote(key, safe='')}.npz"
@@ -266,17 +267,62 @@ def _check_replaceable(output: StorePath, overwrite: bool) -> None:
     """Refuse unless the output is absent, or may be replaced and holds only what vastpca wrote."""
     if not output.exists():
         return
-    marker = completion.read_marker(output)
-    names = [name for name in output.names() if not completion.is_litter(name)]
+    marker = read_marker(output)
+    names = [name for name in output.names() if not is_litter(name)]
     if not marker and (names or output.is_file()):
         raise OutputError(
             f"{output} exists and vastpca did not write it, so not even --overwrite replaces it. "
             "Give another --output."
         )
-    if foreign := sorted(set(names) - {completion.ROOT, *marker.get("members", ())}):
+    if foreign := sorted(set(names) - {ROOT, *marker.get("members", ())}):
         raise OutputError(
             f"{output} holds {listing(foreign)}, which vastpca did not write and will not delete. "
             "Move that away, or give another --output."
         )
     if not overwrite and marker.get("complete", True):
         raise OutputError(f"{output} exists. Add --overwrite to replace it.")
+
+
+def marker_of(root: dict[str, Any]) -> dict[str, Any]:
+    """The completion marker in a root's metadata; empty for a foreign store."""
+    attributes = root.get("attributes")
+    marker = attributes.get("vastpca") if isinstance(attributes, dict) else None
+    return marker if isinstance(marker, dict) and "run" in marker else {}
+
+
+def read_marker(store: StorePath) -> dict[str, Any]:
+    return marker_of((store / ROOT).read_json())
+
+
+def unfinished_root(run: str, members: dict[str, int]) -> dict[str, Any]:
+    """The root of a store that is being copied. It is no Zarr group, so no library opens it."""
+    marker = {"run": run, "complete": False, "members": members}
+    return {"zarr_format": 3, "node_type": "unfinished", "attributes": {"vastpca": marker}}
+
+
+def finished_root(store: StorePath, run: str) -> dict[str, Any]:
+    """The root of the group in `store`, with the marker and the consolidated metadata."""
+    files = store.sizes()
+    root = (store / ROOT).read_json() or {"zarr_format": 3, "node_type": "group"}
+    nodes = [name.removesuffix(f"/{ROOT}") for name in files if name.endswith(f"/{ROOT}")]
+    metadata = {node: (store / node / ROOT).read_json() for node in nodes}
+    marker = {"run": run, "complete": True, "members": member_sizes(files)}
+    return root | {
+        "attributes": root.get("attributes", {}) | {"vastpca": marker},
+        "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": metadata},
+    }
+
+
+def member_sizes(files: dict[str, int]) -> dict[str, int]:
+    """The bytes of each array or subgroup, by which readers notice an absent or short chunk."""
+    sizes: Counter[str] = Counter()
+    for name, size in files.items():
+        if name != ROOT and not is_litter(name):
+            sizes[name.partition("/")[0]] += size
+    return dict(sizes)
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file is left by a killed writer or a file browser."""
+    last = name.rpartition("/")[2]
+    return last in ("", ".DS_Store") or last.startswith("._") or last.endswith(".partial")

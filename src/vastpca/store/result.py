@@ -16,10 +16,9 @@ from numpy.typing import DTypeLike
 from vastpca.errors import InputError, OutputError, listing
 from vastpca.formats.containers.frames_in_zarr import read_frame, write_frame
 from vastpca.sources.locations import zarr_store
-from vastpca.store import completion
 from vastpca.store.arrays import StoredArray
-from vastpca.store.paths import REMEDY, StorePath, read_errors, write_errors
-from vastpca.store.publishing import OutputTransaction
+from vastpca.store.paths import REMEDY, ROOT, StorePath, read_errors, write_errors
+from vastpca.store.publishing import OutputTransaction, marker_of, member_sizes, read_marker
 from vastpca.store.record import ALL_DIMENSIONS, Record
 
 FORMAT_VERSION = 2
@@ -64,10 +63,10 @@ def write_record(
                 _write_array(transaction, name, np.asarray(values))
         for name in ALL_DIMENSIONS:
             from_tasks = isinstance(arrays.get(name), StoredArray | None)
-            if from_tasks and (metadata := (store / name / completion.ROOT).read_json()):
+            if from_tasks and (metadata := (store / name / ROOT).read_json()):
                 _check_complete(StoredArray(store / name, metadata, transaction.output))
         attributes = {**attrs, "format_version": FORMAT_VERSION}
-        (store / completion.ROOT).write_json(_GROUP | {"attributes": attributes})
+        (store / ROOT).write_json(_GROUP | {"attributes": attributes})
         if sheet is not None and len(sheet.columns):
             write_frame(_sheet_group(store, "a"), sheet)
 
@@ -84,9 +83,9 @@ def open_store(location: str | os.PathLike, run: str | None = None) -> Record:
     """The arrays, attributes and sheet of any store that vastpca wrote, such as `convert`'s."""
     store = StorePath.resolved(location)
     with read_errors(store):
-        root = (store / completion.ROOT).read_json()
+        root = (store / ROOT).read_json()
         _check_finished(store, root)
-        marker = completion.marker_of(root)
+        marker = marker_of(root)
         version = _Version(store, run or marker["run"])
         version.read(partial(_check_sizes, store, marker["members"]))
     attrs = {key: value for key, value in root["attributes"].items() if key != "vastpca"}
@@ -113,7 +112,7 @@ def load_record(location: str | os.PathLike, run: str | None = None) -> Record:
 def _write_array(transaction: OutputTransaction, name: str, values: np.ndarray) -> None:
     for group in PurePosixPath(name).parents[:-1]:
         (transaction.store / str(group)).make()
-        (transaction.store / str(group) / completion.ROOT).write_json(_GROUP)
+        (transaction.store / str(group) / ROOT).write_json(_GROUP)
     rows = _CHUNK_CELLS // max(1, math.prod(values.shape[1:]))
     block = (*(min(rows, size) for size in values.shape[:1]), *values.shape[1:])
     path, names = transaction.store / name, ALL_DIMENSIONS.get(name)
@@ -143,7 +142,7 @@ def _read_sheet(store: StorePath) -> pd.DataFrame:
 
 
 def _check_finished(store: StorePath, root: dict[str, Any]) -> None:
-    marker = completion.marker_of(root)
+    marker = marker_of(root)
     if not root and not store.exists():
         raise InputError(f"There is no result at {store}. Give the --output of a finished fit.")
     if marker and not marker.get("complete"):
@@ -167,7 +166,7 @@ def _no_result(store: StorePath) -> InputError:
 
 
 def _check_sizes(store: StorePath, written: dict[str, int]) -> None:
-    found = completion.member_sizes(store.sizes())
+    found = member_sizes(store.sizes())
     if damaged := [name for name, size in written.items() if found.get(name) != size]:
         raise InputError(
             f"{store} is damaged: chunks of {listing(damaged)} are absent or changed. {REMEDY}"
@@ -187,7 +186,7 @@ class _Version:
         finally:
             # Checked afterwards: if the marker is still there, so was everything just read.
             with read_errors(self.store):
-                if completion.read_marker(self.store).get("run") != self.run:
+                if read_marker(self.store).get("run") != self.run:
                     raise InputError(
                         f"{self.store} was replaced or removed after it was opened. Open it again."
                     )
