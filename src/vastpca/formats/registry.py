@@ -50,7 +50,7 @@ def _open_location(location: str, request: Request) -> Stored:
 
 def _open_text(location: str, request: Request) -> Stored:
     """The first line tells the format. The file is parsed once, and later passes read a copy."""
-    from vastpca.formats.text import delimited, gct, geo
+    from vastpca.formats.text import delimited, producers
     from vastpca.formats.text.lines import open_lines
 
     with open_lines(location, request.dataset, request.memory) as lines:
@@ -59,11 +59,11 @@ def _open_text(location: str, request: Request) -> Stored:
         if first.startswith("%%MatrixMarket"):
             return tenx.open_matrix_market(location, lines, request)
         if re.match(r'(?i)"?!(series|sample)_', first):
-            return geo.open_series_matrix(lines, request)
+            return producers.open_series_matrix(lines, request)
         if re.match(r"(?i)\^(database|dataset|series|platform|sample)\b", first):
-            return geo.open_soft(lines, request)
+            return producers.open_soft(lines, request)
         if re.match(r"#1\.[23]\s*$", first):
-            return gct.open_gct(lines, request)
+            return producers.open_gct(lines, request)
         return delimited.open_delimited(lines, request)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from vastpca.errors import InputError, listing
 from vastpca.formats.containers.nodes import Node
 from vastpca.formats.stored import check_matrix, orientation, role
-from vastpca.formats.text.gct import NO_ANNOTATION
+from vastpca.formats.text.producers import NO_ANNOTATION
 
 MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
 ID_NAMES = ("id", "ids", "name", "names", "index", "_index")
