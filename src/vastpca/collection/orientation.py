@@ -43,7 +43,11 @@ class Member:
 
     @property
     def features(self) -> pd.Index | None:
-        return getattr(self.stored, _OTHER[self.axis]).labels
+        return self.feature_axis.labels
+
+    @property
+    def feature_axis(self) -> Axis:
+        return getattr(self.stored, _OTHER[self.axis])
 
 
 def oriented(
@@ -52,6 +56,7 @@ def oriented(
     flag: str | None,
     sheet: "Sheet | None",
     known: pd.Index | None = None,
+    count_features: Callable[[pd.Index], int] | None = None,
 ) -> list[Member]:
     """Orient each input by the first of these rules that applies. `known` are ids of features."""
     members: dict[int, Member] = {}
@@ -70,6 +75,8 @@ def oriented(
     decide(lambda given, stored: _declared(given, stored, flag))
     if known is not None:
         decide(_by_features([known], "the result"))
+    if count_features is not None:
+        decide(_by_matches(_Matches(count_features), "the feature sheet"))
     if sheet is not None:
         in_sheet = _Matches(sheet.matches)
         decide(lambda _, stored: _by_sheet(in_sheet, stored, in_sheet.mostly))
@@ -131,8 +138,10 @@ def _by_features(
 ) -> Callable[[Input, Stored], Decision | None]:
     distinct = list({id(labels): labels for labels in features if labels is not None}.values())
     known = distinct[0].append(distinct[1:]).unique() if distinct else pd.Index([])
-    matches = _Matches(lambda labels: int((known.get_indexer(labels) >= 0).sum()))
+    return _by_matches(_Matches(lambda labels: int((known.get_indexer(labels) >= 0).sum())), whose)
 
+
+def _by_matches(matches: _Matches, whose: str) -> Callable[[Input, Stored], Decision | None]:
     def rule(_: Input, stored: Stored) -> Decision | None:
         for axis in _OTHER:
             if matches.mostly(stored, axis) or matches.only(stored, axis):

@@ -43,6 +43,14 @@ class Stored:
     notes: tuple[str, ...] = ()  # what was set aside, as sentences for the user
     # The positions of the "rows" and "columns" with no value, where opening has read them all.
     empty: dict[str, np.ndarray] = field(default_factory=dict)
+    grid: tuple[str, ...] = ()  # the names of a field's dimensions that are flattened into features
+    platform: str | None = None  # GEO's id of the array, such as "GPL96"
+    logged: str | None = None  # the log that the file says its values have had
+    history: tuple[str, ...] = ()  # sentences on how a store that vastpca wrote was made
+    # For a plain table, whose layout is only the reader's proposal: the name above its ids, or "".
+    corner: str | None = None
+    # The options, and the patterns of --columns and --ignore-columns, that the reader has used.
+    applied: frozenset[str] = frozenset()
 
     def without(self, axis: str, positions: np.ndarray, reason: str) -> "Stored":
         """A copy that lacks these labelled rows or columns, and has a note that names them."""
@@ -69,6 +77,8 @@ class Request:
     samples: str | None = None  # used only to assign labels whose length fits both axes
     sample_labels: str | None = None
     feature_labels: str | None = None
+    columns: tuple[str, ...] = ()  # patterns of names
+    ignore_columns: tuple[str, ...] = ()
     absent_chunks: str = "error"
     # Counts the given ids that a sheet or a result lists as samples, to tell numeric ids from data.
     count_samples: Callable[[pd.Index], int] = lambda _: 0

@@ -98,22 +98,37 @@ def texts(cells: Sequence[str] | pa.ChunkedArray) -> Any:
 
 
 def typed(cells: Sequence[str], delimiter: str = "\t") -> Any:
+    """`typed_arrow` for Python strings."""
+    return typed_arrow(pa.chunked_array([list(cells)], pa.large_string()), delimiter)
+
+
+def typed_arrow(cells: pa.ChunkedArray, delimiter: str = "\t") -> Any:
     """A column as integers or floats if every cell that is not missing is one, else as text."""
-    present = set(cells) - MISSING
-    mark = decimal_mark(present, delimiter)
-    if not present or not all(NUMBER[mark].fullmatch(c) and not CODE.fullmatch(c) for c in present):
-        kept = [None if cell in MISSING_TEXT else cell for cell in cells]
-        return texts(pa.chunked_array([kept], pa.large_string()))
-    numbers = np.array([np.nan if c in MISSING else float(c.replace(",", ".")) for c in cells])
-    whole = all(cell.lstrip("+-").isdecimal() for cell in cells) and abs(numbers).max() < 2**53
-    return numbers.astype(np.int64) if whole else numbers
+    present = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+    first = present.drop_null()[:100].to_pylist()
+    if first and not any(map(is_word, first)):
+        marked = present.filter(pc.match_substring_regex(present, "[.,]"))
+        mark = decimal_mark(marked[:1000].to_pylist(), delimiter)
+        if _all_match(present, NUMBER[mark].pattern) and not _matches(present, CODE.pattern):
+            numbers = pc.replace_substring(present, ",", ".").cast(pa.float64()).to_numpy()
+            whole = _all_match(present, "[+-]?[0-9]+") and not present.null_count
+            return numbers.astype(np.int64) if whole and abs(numbers).max() < 2**53 else numbers
+    return texts(pc.if_else(pc.is_in(cells, pa.array(MISSING_TEXT)), None, cells))
 
 
-def typed_arrow(cells: pa.ChunkedArray) -> Any:
-    """Like `typed`, without making a Python string of each cell of a long column of words."""
-    if any(map(is_word, cells[:100].to_pylist())):
-        return texts(pc.if_else(pc.is_in(cells, pa.array(MISSING_TEXT)), None, cells))
-    return typed(cells.to_pylist())
+def _matches(cells: pa.ChunkedArray, pattern: str) -> int:
+    return pc.sum(pc.match_substring_regex(cells, f"(?i)^(?:{pattern})$"), min_count=0).as_py()
+
+
+def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
+    return _matches(cells, pattern) == len(cells) - cells.null_count
+
+
+def undefused(cells: Any) -> Any:
+    """Arrow text without the apostrophe that vastpca writes before a label such as =A1."""
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pc.replace_substring_regex(cells, r"(?s)^'('*\s*[=+\-@].)", r"\1")
 
 
 def typed_frame(columns: Mapping[str, Sequence[str]], delimiter: str = "\t") -> pd.DataFrame:

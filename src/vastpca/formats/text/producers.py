@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 
 from vastpca.errors import InputError
 from vastpca.formats.stored import Axis, Request, Stored
@@ -44,11 +45,12 @@ def open_series_matrix(lines: Lines, request: Request) -> Stored:
             f"{lines.name} names {source.shape[1]:,} samples, but its table has no rows. GEO keeps "
             "the values of sequencing series in supplementary files: use the series' count matrix."
         )
-    samples = Axis(columns.labels, typed_frame(_annotations(attributes, source.shape[1])))
-    evidence = "a series matrix has samples in columns"
-    return Stored(
-        lines.name, "GEO series matrix", source, probes, samples, "columns", evidence, empty=empty
-    )
+    annotations = _annotations(attributes, source.shape[1])
+    samples = Axis(columns.labels, typed_frame(annotations))
+    described = ("columns", "a series matrix has samples in columns")
+    stored = Stored(lines.name, "GEO series matrix", source, probes, samples, *described)
+    platforms = set(annotations.get("platform", ()))
+    return replace(stored, empty=empty, platform=platforms.pop() if len(platforms) == 1 else None)
 
 
 def _annotations(attributes: list[list[str]], n_samples: int) -> dict[str, list[str]]:
@@ -98,10 +100,10 @@ def open_soft(lines: Lines, request: Request) -> Stored:
     if not source.shape[0]:
         raise InputError(f"{lines.name} has a table with no rows. Download it again.")
     samples = Axis(columns.labels, typed_frame(_subsets(entities, list(columns.labels))))
-    evidence = "a GEO DataSet has samples in columns"
-    return Stored(
-        lines.name, "GEO DataSet SOFT", source, probes, samples, "columns", evidence, empty=empty
-    )
+    described = ("columns", "a GEO DataSet has samples in columns")
+    stored = Stored(lines.name, "GEO DataSet SOFT", source, probes, samples, *described)
+    platforms = filter(None, (entity.get("!dataset_platform") for entity in entities))
+    return replace(stored, empty=empty, platform=next(platforms, None))
 
 
 def _subsets(entities: list[dict[str, str]], samples: list[str]) -> dict[str, list[str]]:
