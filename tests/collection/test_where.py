@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vastpca.collection.conditions import selected_where
+from vastpca.collection.conditions import evaluate, names_in, needs_measures, selected_where
 from vastpca.collection.dataset import Dataset
 from vastpca.errors import OptionError
 from vastpca.sources.arrays import ArraySource
@@ -50,6 +52,14 @@ DATASET = Dataset(ArraySource(np.eye(5)), SAMPLES, pd.RangeIndex(5), SHEET, ())
         ("is.treated == FALSE", "bde"),
         ("day >= '2020-02-01'", "bd"),
         ("sample not in ['a', 'e']", "bcd"),
+        ("cancer == 'normal '", "ac"),
+        ("cancer contains 'o'", "abc"),
+        ("cancer not contains 'orm'", "be"),
+        ("not cancer startswith 'N' and batch > 1", "be"),
+        ("cancer startswith ['B', 'x =']", "be"),
+        ("cancer endswith 'y'", "be"),
+        (r"cancer matches '\d|^(?i)b'", "be"),
+        ("sample matches '[a-c]' & `cell type` contains T", "ac"),
     ],
 )
 def test_conditions(condition, kept):
@@ -62,12 +72,15 @@ def test_conditions(condition, kept):
     ("condition", "message"),
     [
         ("tissue == 'liver'", "no column 'tissue'.*cancer, batch, age"),
-        ("cancer == 'normal'", "No sample.*'Normal', 'Biopsy'"),
+        ("cancer == 'healthy'", "No sample.*'Normal', 'Biopsy'"),
         ("cancer == normal", "no column 'normal'.*'Normal', 'Biopsy'"),
         ("batch == '1'", r"batch \(a number\) with '1' \(text\)"),
         ("cancer > 3", r"cancer \(text\) with 3"),
         ("day > 2020", "'2020-01-05'"),
         ("'cancer' == 'Normal'", "two values"),
+        ("age contains '6'", "needs a column of text"),
+        ("cancer matches '(T'", "regular expression.*use contains"),
+        ("cancer in age @ 'x'", "not a condition"),
         ("age >", "not a condition"),
         ("age", "not a condition"),
         ("", "not a condition"),
@@ -83,13 +96,32 @@ def test_refusals(condition, message):
 
 
 def test_notes_count_missing_values_and_name_values_that_no_sample_has():
-    notes = selected_where(DATASET, "cancer != 'normal'").notes
-    assert "'normal', which no sample has" in notes[0]
-    assert notes[1] == "--where kept 4 of 5 samples; 1 of the others have no value to compare."
+    dataset = selected_where(DATASET, "cancer != 'healthy'")
+    assert "'healthy', which no sample has" in dataset.notes[0]
+    assert "kept 4 of 5 samples, and left out 1, of which 1 have no value" in dataset.notes[1]
+    rule = "--where cancer != 'healthy'"
+    assert dataset.filters == ({"axis": "samples", "rule": rule, "kept": 4, "left_out": 1},)
+
+
+def test_features_are_selected_by_their_sheet_and_their_ids():
+    dataset = replace(DATASET, features=SAMPLES, feature_sheet=SHEET)
+    dataset = selected_where(dataset, "batch < 3 and feature != 'a'", "features")
+    assert "".join(dataset.features) == "".join(dataset.feature_sheet.index) == "bde"
+    assert dataset.source.shape == (5, 3)
+
+
+def test_keywords_may_name_columns():
+    table = SHEET.assign(missing=[0, 0.5, 0, 0, 0], matches=list("xxxxy"))
+    condition = "missing < 0.1 and age is not missing and matches matches 'x'"
+    assert evaluate(table, condition).tolist() == [True, False, False, True, False]
+    assert names_in(condition) == {"missing", "age", "matches"}
+    assert needs_measures(condition, SHEET)
+    assert not needs_measures(condition, table)
+    assert not needs_measures("age is missing", SHEET)
 
 
 TERMS = [*SHEET.columns[:3], "class", "day", "is.treated", "1", "'T'", "None", "true", "[1]", "[]"]
-SIGNS = ["==", "!=", "<", "in", "not in", "is", "and", "-"]
+SIGNS = ["==", "!=", "<", "in", "not in", "is", "and", "-", "contains", "not matches"]
 
 
 @given(st.lists(st.tuples(*map(st.sampled_from, (TERMS, SIGNS, TERMS))), min_size=8, max_size=8))

@@ -8,11 +8,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from vastpca.collection.dataset import Dataset
+from vastpca.collection.spelling import case_note, respelled
 from vastpca.errors import OptionError, listing
 
-_EXAMPLE = """--where 'tissue == "liver" and (age > 50 or `batch id` in [1, 2])'"""
+MEASURED = ("total", "detected", "missing")
+_EXAMPLES = {
+    "sample": 'tissue == "liver" and (age > 50 or `batch id` in [1, 2])',
+    "feature": 'detected >= 3 and not feature startswith "AFFX"',
+}
 _TOKEN = re.compile(
     r"""(?P<text>"[^"]*"|'[^']*') | `(?P<quoted>[^`]*)`
       | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.]))
@@ -25,6 +32,13 @@ _SPELLINGS = {
     **{"=": "==", "%in%": "in"},
 }
 _CONSTANTS = {"true": True, "false": False, "none": None, "missing": None, "na": None}
+# Arrow's regular expressions are RE2's, which take linear time whatever the pattern.
+_TEXT_TESTS = {
+    "contains": pc.match_substring,
+    "startswith": pc.starts_with,
+    "endswith": pc.ends_with,
+    "matches": pc.match_substring_regex,
+}
 _COMPARISONS = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -35,51 +49,84 @@ _COMPARISONS = {
 }
 
 
-def selected_where(dataset: Dataset, condition: str) -> Dataset:
-    """The samples that meet a condition. As in SQL and R, a missing value meets no comparison."""
-    table = dataset.sheet.reset_index(drop=True)
-    if "sample" not in table:
-        table["sample"] = dataset.samples
-    interpreter = _Interpreter(table, condition)
+def selected_where(dataset: Dataset, condition: str, axis: str = "samples") -> Dataset:
+    """The "samples" or "features" that meet a condition on their sheet, with a note of how many."""
+    flag, noun = ("--where", "sample") if axis == "samples" else ("--where-features", "feature")
+    table = dataset.sheet if axis == "samples" else dataset.feature_sheet
+    interpreter = _Interpreter(table.set_axis(getattr(dataset, axis)), condition, flag)
     mask = interpreter.mask()
     kept = np.flatnonzero(mask.fillna(False))
     if not len(kept):
-        found = "".join(f" {_contents(table[name])}." for name in interpreter.columns_used)
-        raise OptionError(f"No sample meets --where {condition!r}.{found}")
-    note = f"--where kept {len(kept):,} of {len(table):,} samples"
+        found = "".join(f" {_contents(column)}." for column in interpreter.columns.values())
+        raise OptionError(f"No {noun} meets {flag} {condition!r}.{found}")
+    note = (
+        f"{flag} kept {len(kept):,} of {len(mask):,} {axis}, and left out {len(mask) - len(kept):,}"
+    )
     if unknown := mask.isna().sum():
-        note += f"; {unknown:,} of the others have no value to compare"
-    return reduce(Dataset.with_note, [*interpreter.notes, f"{note}."], dataset.take(samples=kept))
+        note += f", of which {unknown:,} have no value to compare"
+    dataset = dataset.filtered(axis, kept, f"{flag} {condition}")
+    return reduce(Dataset.with_note, [*interpreter.notes, f"{note}."], dataset)
+
+
+def evaluate(table: pd.DataFrame, condition: str, flag: str = "--where") -> np.ndarray:
+    """Which rows meet a condition. As in SQL and R, a missing value meets no comparison.
+
+    The index is the column `sample`, or `feature` if the flag is --where-features.
+    """
+    return _Interpreter(table, condition, flag).mask().to_numpy(bool, na_value=False)
+
+
+def names_in(condition: str) -> set[str]:
+    """The words of a condition that may name columns."""
+    return {name for name, is_value in _translated(condition)[1] if not is_value}
+
+
+def needs_measures(condition: str, table: pd.DataFrame) -> bool:
+    """Whether it names a column that only a pass over the values can give."""
+    return bool(names_in(condition) & (set(MEASURED) - set(table.columns)))
+
+
+def _translated(condition: str) -> tuple[str, list[tuple[str, bool]]]:
+    """The condition in Python's syntax, and its names, each with whether it is surely a value.
+
+    Names become _0, _1, ..., as a column may be called `class`. `a contains b` becomes
+    `a in contains @ b`, which has the precedence of a comparison and can follow `not`.
+    """
+    words: list[str] = []
+    names: list[tuple[str, bool]] = []
+    for token in _TOKEN.finditer(condition):
+        kind, text = token.lastgroup, token[0]
+        word = "" if kind == "quoted" else text.lower()
+        before = next((word for word in words[:-3:-1] if word != "not"), "")
+        if kind == "text":
+            words.append(repr(text[1:-1]))
+        elif word in _SPELLINGS:
+            words.append(_SPELLINGS[word])
+        elif word in _TEXT_TESTS and before.startswith("_"):
+            words.append(f"in {word} @")
+        elif kind in ("word", "quoted"):
+            words.append(f"_{len(names)}")
+            names.append((token[kind], word == "missing" and before in ("is", "==", "!=")))
+        else:
+            words.append("?" if text in "#@" else text)  # After #, Python would ignore the rest.
+    return " ".join(words), names
 
 
 class _Interpreter:
-    def __init__(self, table: pd.DataFrame, condition: str) -> None:
-        self.table, self.condition = table, condition
-        self.names: list[str] = []
-        self.columns_used: dict[str, None] = {}
+    def __init__(self, table: pd.DataFrame, condition: str, flag: str) -> None:
+        self.table, self.condition, self.flag = table, condition, flag
+        self.noun = "feature" if flag == "--where-features" else "sample"
+        self.python, self.names = _translated(condition)
+        self.columns: dict[str, pd.Series] = {}  # those used so far
         self.notes: list[str] = []
 
     def mask(self) -> pd.Series:
         """True, False or NA for each row."""
         try:
-            python = " ".join(map(self._as_python, _TOKEN.finditer(self.condition)))
-            return self._evaluate(ast.parse(python, mode="eval").body)
+            return self._evaluate(ast.parse(self.python, mode="eval").body)
         except (SyntaxError, RecursionError, MemoryError):  # the last two: nested too deeply
-            raise self._error(f"it is not a condition. Write one like {_EXAMPLE}") from None
-
-    def _as_python(self, token: re.Match[str]) -> str:
-        """A token in Python syntax. Names become _0, _1, ..., as a column may be called `class`."""
-        kind, text = token.lastgroup, token[0]
-        if kind == "text":
-            return repr(text[1:-1])
-        if kind != "quoted" and text.lower() in _SPELLINGS:
-            return _SPELLINGS[text.lower()]
-        if kind in ("word", "quoted"):
-            self.names.append(token[kind])
-            return f"_{len(self.names) - 1}"
-        if text == "#":
-            raise SyntaxError  # Python would ignore the rest
-        return text
+            example = f"{self.flag} '{_EXAMPLES[self.noun]}'"
+            raise self._error(f"it is not a condition. Write one like {example}") from None
 
     def _evaluate(self, node: ast.expr) -> pd.Series:
         match node:
@@ -101,11 +148,12 @@ class _Interpreter:
         if isinstance(op, ast.In | ast.NotIn):
             if not isinstance(first, pd.Series):
                 raise SyntaxError
-            items = right.elts if isinstance(right, ast.List | ast.Tuple | ast.Set) else [right]
-            wanted = [self._value(item, first) for item in items]
-            if any(isinstance(value, pd.Series) for value in wanted):
-                raise SyntaxError
-            found = first.isin(self._checked(first, wanted)).astype("boolean").mask(first.isna())
+            match right:
+                case ast.BinOp(ast.Name(test), ast.MatMult(), patterns):
+                    found = self._text_test(test, first, self._values(patterns, first))
+                case _:
+                    found = first.isin(self._checked(first, self._values(right, first)))
+            found = found.astype("boolean").mask(first.isna())
             return found if isinstance(op, ast.In) else ~found
 
         second = self._value(right, first)
@@ -117,11 +165,31 @@ class _Interpreter:
         if type(op) not in _COMPARISONS:
             raise SyntaxError
         if isinstance(op, ast.Eq | ast.NotEq) and not isinstance(other, pd.Series):
-            self._checked(column, [other])
+            first, (second,) = column, self._checked(column, [other])
         self._require_same_kind(column, other)
         known = column.notna() & pd.notna(other)
         sides = [side[known] if isinstance(side, pd.Series) else side for side in (first, second)]
         return _COMPARISONS[type(op)](*sides).astype("boolean").reindex(column.index)
+
+    def _text_test(self, test: str, column: pd.Series, patterns: list[Any]) -> pd.Series:
+        """Whether each value passes with any of the patterns."""
+        if _kind(column) != "text" or not all(isinstance(each, str) for each in patterns):
+            raise self._error(f"{test} needs a column of text, and then text in quotes")
+        cells, found = pa.array(column), np.zeros(len(column), bool)
+        for pattern in patterns:
+            try:
+                found |= np.asarray(_TEXT_TESTS[test](cells, pattern).fill_null(False))
+            except pa.ArrowInvalid as error:
+                raise self._error(f"{error}. To look for plain text, use contains") from None
+        return pd.Series(found)
+
+    def _values(self, node: ast.expr, beside: pd.Series) -> list[Any]:
+        """The constants of a list, or a single one."""
+        items = node.elts if isinstance(node, ast.List | ast.Tuple | ast.Set) else [node]
+        values = [self._value(item, beside) for item in items]
+        if any(isinstance(value, pd.Series) for value in values):
+            raise SyntaxError
+        return values
 
     def _value(self, node: ast.expr, beside: Any = None) -> Any:
         """A column or a constant. A bare word may be a value of the column beside it."""
@@ -131,35 +199,49 @@ class _Interpreter:
             case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
                 return -number
             case ast.Name(placeholder):
-                return self._named(self.names[int(placeholder[1:])], beside)
+                return self._named(*self.names[int(placeholder[1:])], beside)
         raise SyntaxError
 
-    def _named(self, name: str, beside: Any) -> Any:
-        if name in self.table:
-            self.columns_used[name] = None
-            column = self.table[name]
+    def _column(self, name: str) -> pd.Series:
+        if name not in self.columns:
+            values = self.table.get(name, self.table.index)
+            column = pd.Series(values.array, name=name)
+            self.notes += filter(None, [case_note(column)])
             if isinstance(column.dtype, pd.CategoricalDtype):
                 column = column.astype(object).infer_objects()
             # Dates become text too: ISO dates compare correctly as strings.
-            return column.astype("string") if _kind(column) == "text" else column
+            self.columns[name] = column.astype("string") if _kind(column) == "text" else column
+        return self.columns[name]
+
+    def _named(self, name: str, is_value: bool, beside: Any) -> Any:
+        if not is_value and (name in self.table or name == self.noun):
+            return self._column(name)
         is_column = isinstance(beside, pd.Series)
         if is_column and _kind(beside) == "text" and (beside == name).any():
             return name  # the shell has removed the quotes of a text value
         if name.lower() in _CONSTANTS:
             return _CONSTANTS[name.lower()]
         values = f"{_contents(beside)}. " if is_column else ""
-        hint = ". Add annotations with --sheet" if len(self.table.columns) == 1 else ""
-        raise self._error(
-            f"there is no column {name!r}. {values}The columns are {listing(self.table, 30)}{hint}"
-        )
+        sheet = "--sheet" if self.noun == "sample" else "--feature-sheet"
+        hint = "" if len(self.table.columns) else f". Add annotations with {sheet}"
+        names = listing(dict.fromkeys([*self.table, self.noun]), 30)
+        raise self._error(f"there is no column {name!r}. {values}The columns are {names}{hint}")
 
     def _checked(self, column: pd.Series, values: list[Any]) -> list[Any]:
-        """The values to compare with, noting any that no row has: it is probably misspelt."""
+        """The values to compare with, as the column spells them. One that it lacks gets a note."""
         for value in values:
             self._require_same_kind(column, value)
-        if _kind(column) == "text" and (absent := set(values) - set(column.dropna().unique())):
+        if _kind(column) != "text":
+            return values
+        absent = set(values) - set(column[column.isin(values)].unique())
+        groups = column.dropna().unique() if absent else ()
+        if len(groups) * len(absent) < 100_000:  # More are ids, which are matched exactly.
+            values = [respelled(value, groups) if value in absent else value for value in values]
+        if absent := absent & set(values):
             names = listing(map(repr, sorted(absent)))
-            self.notes.append(f"--where names {names}, which no sample has: {_contents(column)}.")
+            self.notes.append(
+                f"{self.flag} names {names}, which no {self.noun} has: {_contents(column)}."
+            )
         return values
 
     def _require_same_kind(self, column: pd.Series, other: Any) -> None:
@@ -172,7 +254,7 @@ class _Interpreter:
             )
 
     def _error(self, problem: str) -> OptionError:
-        return OptionError(f"Cannot use --where {self.condition!r}: {problem}.")
+        return OptionError(f"Cannot use {self.flag} {self.condition!r}: {problem}.")
 
 
 def _kind(column: pd.Series) -> str:

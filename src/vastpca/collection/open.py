@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from vastpca.collection.conditions import selected_where
+from vastpca.collection.conditions import needs_measures, selected_where
 from vastpca.collection.dataset import Dataset, Part
 from vastpca.collection.inputs import Input, resolve_inputs
 from vastpca.collection.joining import joined
@@ -81,7 +81,9 @@ def open_dataset(
         logs=np.array(logs)[origins] if any(logs) else None,
         part_index=origins,
     )
-    return dataset if options.where is None else selected_where(dataset, options.where)
+    if options.where is None or needs_measures(options.where, table):
+        return replace(dataset, pending_where=options.where)
+    return selected_where(dataset, options.where)
 
 
 def _part(member: Member, features_kept: int) -> Part:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from vastpca.collection.dataset import Dataset
 from vastpca.collection.orientation import Member
 from vastpca.errors import InputError, listing
 
@@ -31,6 +32,18 @@ def without_empty(member: Member, transposed: bool) -> Member:
         if is_observations and labels is not None and 0 < len(empty) < len(labels):
             stored = stored.without(axis, empty, "for having no value")
     return replace(member, stored=stored)
+
+
+def without_empty_samples(dataset: Dataset, empty: np.ndarray) -> Dataset:
+    """Less the samples at these positions: filled with means, they would shrink every variance."""
+    if not len(empty):
+        return dataset
+    kept = np.delete(np.arange(len(dataset.samples)), empty)
+    if not len(kept):
+        raise InputError(f"Every value of {dataset.parts[0].name} is missing. Check the input.")
+    ids = listing(dataset.samples[empty])
+    note = f"Samples left out for having no value ({len(empty):,}): {ids}."
+    return dataset.filtered("samples", kept, "no value").with_note(note)
 
 
 def sample_ids(members: Sequence[Member], prefixed: bool) -> pd.Index:
