@@ -96,7 +96,9 @@ def test_work_arrays_are_not_published(tmp_path):
     assert not list(tmp_path.rglob("sketch"))
 
 
-def test_one_component_is_read_without_the_others(output):
+def test_one_component_is_read_without_the_others(output, monkeypatch):
+    monkeypatch.setattr("vastpca.store.arrays.LEAST_CHUNK_BYTES", 1)
+    publish(output, 0, overwrite=True)
     shard = output / "scores/c.0.0"
     shard.write_bytes(b"\xff" + shard.read_bytes()[1:])
     record = open_record(output)
@@ -108,7 +110,9 @@ def test_one_component_is_read_without_the_others(output):
 @pytest.mark.parametrize("file", ["scores/c.1.0", "mean/c.0", "sample/c.0", "sheet/arrow/c/0"])
 @pytest.mark.parametrize("damage", ["absent", "empty", "short", "flipped"])
 @pytest.mark.parametrize("opened_before", [False, True])
-def test_damage_is_an_error(output, file, damage, opened_before):
+def test_damage_is_an_error(tmp_path, monkeypatch, file, damage, opened_before):
+    monkeypatch.setattr("vastpca.store.arrays.LEAST_CHUNK_BYTES", 1)
+    publish(output := tmp_path / "pca.zarr", 0)
     record, content = open_record(output), (output / file).read_bytes()
     changed = {"empty": b"", "short": content[:9], "flipped": content[:5] + b"\x7f" + content[6:]}
     (output / file).unlink()

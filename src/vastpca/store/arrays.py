@@ -14,6 +14,9 @@ from zarr.codecs import Crc32cCodec
 
 from vastpca.store.paths import ROOT, StorePath, read_errors, write_errors
 
+# zarr-python spends as long on any chunk as on copying some 300 kB.
+LEAST_CHUNK_BYTES = 1_000_000
+
 
 @dataclass(frozen=True)
 class StoredArray:
@@ -38,17 +41,18 @@ class StoredArray:
     ) -> "StoredArray":
         """An array with one file a `block`. If one with this layout is there, it keeps its values.
 
-        `by_column` makes each file a shard with one chunk a column, which can be read alone.
+        `by_column` makes each file a shard whose chunks hold a few columns, to be read alone.
         """
         block = tuple(max(1, int(side)) for side in block)
+        chunk = (block[0], _chunk_width(block, dtype)) if by_column else block
         is_text = dtype.kind not in "fiub"
         files: dict[str, Any] = {}  # A store in memory, to have zarr-python spell the metadata.
         zarr.create_array(
             files,
             shape=tuple(map(int, shape)),
             dtype=str if is_text else dtype.name,
-            chunks=(block[0], 1) if by_column else block,
-            shards=block if by_column else None,
+            chunks=chunk,
+            shards=None if chunk == block else block,
             compressors=[*filter(None, [compressor]), Crc32cCodec()],
             fill_value=np.nan if dtype.kind == "f" else None,
             chunk_key_encoding={"name": "default", "separator": "."},
@@ -117,6 +121,13 @@ class StoredArray:
         files = zarr.storage.StorePath(_Chunks(self.path, read_only))
         config = {"write_empty_chunks": True, "order": "C"}
         return zarr.Array(zarr.AsyncArray(self.metadata, files, config))  # type: ignore
+
+
+def _chunk_width(block: tuple[int, ...], dtype: np.dtype) -> int:
+    """The fewest columns that divide the block's and make a chunk of `LEAST_CHUNK_BYTES`."""
+    rows, columns = block
+    least = math.ceil(LEAST_CHUNK_BYTES / (rows * dtype.itemsize))
+    return next((width for width in range(least, columns) if columns % width == 0), columns)
 
 
 def _bounds(index: Any, size: int) -> tuple[slice, Any]:

@@ -21,7 +21,7 @@ from vastpca.store.record import Record
 FilePath = str | os.PathLike[str]
 _TABLE_SUFFIXES = (".tsv", ".txt", ".tab", ".csv", ".xlsx")
 _DELIMITERS = {"": "\t", ".tsv": "\t", ".txt": "\t", ".tab": "\t", ".csv": ","}
-_FORMULA = r"(?s)^\s*[=+\-@]."
+_FORMULA = r"(?s)^'*\s*[=+\-@]."  # Readers take one apostrophe off, so "'=x" needs another.
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 # Spreadsheets split at any of these, whatever the suffix says, so all of them call for quotes.
 _STRUCTURAL = r'[\t,;"\r\n]'

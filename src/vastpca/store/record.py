@@ -73,14 +73,18 @@ class Attributes(TypedDict):
     missing_values: int
     value_scales: list[Any]
     coverage: NotRequired[float]
+    grid: NotRequired[list[str]]
+    filters: NotRequired[list[dict[str, Any]]]
+    batch_variance: NotRequired[dict[str, float]]
+    projected_from: NotRequired[str | None]
     versions: dict[str, str]
 
 
 class Record:
-    """The arrays of `DIMENSIONS`, the sample sheet, and the attributes that tell how they arose.
+    """The arrays of `DIMENSIONS`, the sheets, and the attributes that tell how they arose.
 
     An array is anything that slices as NumPy's do, so a store's arrays load only when used.
-    `sheet` is a frame with one row a sample, or a function that loads it.
+    A sheet is a frame with one row a sample or feature, or a function that loads it.
     """
 
     def __init__(
@@ -89,8 +93,10 @@ class Record:
         attrs: Mapping[str, Any],
         sheet: Any = None,
         location: str | None = None,
+        feature_sheet: Any = None,
     ) -> None:
         self.arrays, self.location, self._sheet = arrays, location, sheet
+        self._feature_sheet = feature_sheet
         self.attrs = cast(Attributes, attrs)
 
     @property
@@ -131,8 +137,15 @@ class Record:
 
     @cached_property
     def sheet(self) -> pd.DataFrame:
-        sheet = self._sheet() if callable(self._sheet) else self._sheet
-        return pd.DataFrame(index=self.samples) if sheet is None else sheet.set_axis(self.samples)
+        return _indexed(self._sheet, self.samples)
+
+    @cached_property
+    def feature_sheet(self) -> pd.DataFrame:
+        return _indexed(self._feature_sheet, self.features)
+
+    def with_sheet(self, sheet: pd.DataFrame) -> "Record":
+        """The same with other annotations of the samples."""
+        return Record(self.arrays, self.attrs, sheet, self.location, self._feature_sheet)
 
     def vector(self, name: str) -> pd.Series:
         """A one-dimensional array, with its labels."""
@@ -149,3 +162,12 @@ class Record:
             labels = labels[:]
             labels = pd.Index(labels if labels.dtype.kind in "iu" else labels.astype(object))
         return labels.rename(dimension)
+
+
+def _indexed(sheet: Any, labels: pd.Index) -> pd.DataFrame:
+    sheet = sheet() if callable(sheet) else sheet
+    if sheet is None:
+        return pd.DataFrame(index=labels)
+    sheet = sheet.copy(deep=False)  # `set_axis` would copy the columns on pandas 2.
+    sheet.index = labels
+    return sheet

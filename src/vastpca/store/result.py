@@ -22,6 +22,7 @@ from vastpca.store.publishing import OutputTransaction, marker_of, member_sizes,
 from vastpca.store.record import ALL_DIMENSIONS, Record
 
 FORMAT_VERSION = 2
+_SHEETS = ("sheet", "feature_sheet")
 _CHUNK_CELLS = 4_000_000
 _GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 T = TypeVar("T")
@@ -51,8 +52,9 @@ def write_record(
     arrays: Mapping[str, Any],
     attrs: Mapping[str, Any],
     sheet: pd.DataFrame | None,
+    feature_sheet: pd.DataFrame | None = None,
 ) -> None:
-    """Write the arrays that tasks did not, the sheet and the attributes.
+    """Write the arrays that tasks did not, the sheets and the attributes.
 
     An array's name is in `ALL_DIMENSIONS`, or is `preprocessing/STEP/NAME`.
     """
@@ -67,8 +69,9 @@ def write_record(
                 _check_complete(StoredArray(store / name, metadata, transaction.output))
         attributes = {**attrs, "format_version": FORMAT_VERSION}
         (store / ROOT).write_json(_GROUP | {"attributes": attributes})
-        if sheet is not None and len(sheet.columns):
-            write_frame(_sheet_group(store, "a"), sheet)
+        for name, frame in zip(_SHEETS, (sheet, feature_sheet), strict=True):
+            if frame is not None and len(frame.columns):
+                write_frame(_sheet_group(store / name, "a"), frame)
 
 
 def open_record(location: str | os.PathLike, run: str | None = None) -> Record:
@@ -98,15 +101,18 @@ def open_store(location: str | os.PathLike, run: str | None = None) -> Record:
         name: _VersionedArray(StoredArray(store / name, nodes[name], store), version)
         for name in names
     }
-    sheet = partial(version.read, partial(_read_sheet, store)) if "sheet" in nodes else None
-    return Record(arrays, attrs, sheet, store.location)
+    sheet, feature_sheet = (
+        partial(version.read, partial(_read_sheet, store, name)) if name in nodes else None
+        for name in _SHEETS
+    )
+    return Record(arrays, attrs, sheet, store.location, feature_sheet)
 
 
 def load_record(location: str | os.PathLike, run: str | None = None) -> Record:
     """The whole result in memory, for a client that cannot see the store."""
     lazy = open_record(location, run)
     arrays = {name: array[...] for name, array in lazy.arrays.items()}
-    return Record(arrays, lazy.attrs, lazy.sheet.reset_index(drop=True), lazy.location)
+    return Record(arrays, lazy.attrs, lazy.sheet, lazy.location, lazy.feature_sheet)
 
 
 def _write_array(transaction: OutputTransaction, name: str, values: np.ndarray) -> None:
@@ -132,13 +138,13 @@ def _check_complete(array: StoredArray) -> None:
 
 
 def _sheet_group(store: StorePath, mode: Any) -> Any:
-    files = zarr_store((store / "sheet").location, read_only=mode == "r")
+    files = zarr_store(store.location, read_only=mode == "r")
     return zarr.open_group(files, mode=mode, zarr_format=3, use_consolidated=False)
 
 
-def _read_sheet(store: StorePath) -> pd.DataFrame:
-    with read_errors(store, "the sheet"):
-        return read_frame(_sheet_group(store, "r"))
+def _read_sheet(store: StorePath, name: str) -> pd.DataFrame:
+    with read_errors(store, f"the {name}"):
+        return read_frame(_sheet_group(store / name, "r"))
 
 
 def _check_finished(store: StorePath, root: dict[str, Any]) -> None:

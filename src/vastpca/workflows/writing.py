@@ -32,6 +32,7 @@ def write_matrix(
     attrs: Mapping[str, Any],
     job: Job,
     arrays: Mapping[str, Any] | None = None,
+    feature_sheet: pd.DataFrame | None = None,
 ) -> None:
     """Write samples x features to the job's output, which appears only once it is complete.
 
@@ -54,8 +55,8 @@ def write_matrix(
         layout = source.shape, source.dtype, chunks, ("sample", "feature")
         array = runtime.call(create, transaction.store / "X", transaction.output, *layout)
         tiling.map("writing", partial(_write_tile, array), runtime)
-        labels = {"sample": samples, "feature": features}
-        runtime.call(write_record, transaction, {**labels, **(arrays or {})}, attrs, sheet)
+        arrays = {"sample": samples, "feature": features, **(arrays or {})}
+        runtime.call(write_record, transaction, arrays, attrs, sheet, feature_sheet)
 
 
 def _blosc(source: Source) -> dict[str, Any]:
