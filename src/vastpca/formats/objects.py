@@ -1,4 +1,4 @@
-"""Arrays that the caller holds: NumPy, SciPy, Dask, Zarr, h5py, xarray and AnnData."""
+"""Arrays of NumPy (.npy files too), SciPy, Dask, Zarr, h5py, xarray and AnnData."""
 
 import math
 import mmap
@@ -71,25 +71,39 @@ def _numpy_source(item: Any, name: str) -> Source:
     check_matrix(name, array.shape, array.dtype)
     # A whole, shared mapping has the file's content, and reading the file keeps it out of memory.
     if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode != "c":
-        path, flipped = array.filename, not array.flags.c_contiguous
+        path, column_major = array.filename, not array.flags.c_contiguous
         if path and Path(path).is_file():
-            height, width = array.T.shape if flipped else array.shape
-            source = RawSource(path, (height, width), array.dtype, array.offset)
-            return transpose(source) if flipped else source
+            return _raw(path, array.shape, array.dtype, array.offset, column_major)
     return ArraySource(array)
 
 
+def open_npy(location: str) -> Stored:
+    name = locations.redacted(location)
+    with locations.reading(location), locations.open_binary(location) as file:
+        if np.lib.format.read_magic(file) == (1, 0):
+            shape, column_major, dtype = np.lib.format.read_array_header_1_0(file)
+        else:
+            shape, column_major, dtype = np.lib.format.read_array_header_2_0(file)
+        offset = file.tell()
+    check_matrix(name, shape, dtype)
+    if locations.fingerprint(location)["size"] < offset + math.prod(shape) * dtype.itemsize:
+        raise InputError(f"{name} is truncated. Copy or write it again.")
+    return Stored(name, "NumPy", _raw(location, shape, dtype, offset, column_major))
+
+
+def _raw(path: str, shape: Any, dtype: np.dtype, offset: int, column_major: bool) -> Source:
+    source = RawSource(path, shape[::-1] if column_major else shape, dtype, offset)
+    return transpose(source) if column_major else source
+
+
 def _dask_source(array: Any, name: str, request: Request) -> Source:
-    from vastpca.sources.dask_arrays import DaskSource
+    from vastpca.sources.dask_arrays import DaskSource, SparseDaskSource
 
     if any(map(math.isnan, array.shape)):
         array = array.copy().compute_chunk_sizes()
     check_matrix(name, array.shape, array.dtype)
-    if hasattr(array._meta, "nnz"):
-        from vastpca.sources.dask_arrays import SparseDaskSource
-
-        return SparseDaskSource(array, request.memory // 4)
-    return DaskSource(array, request.memory // 4)
+    kind = SparseDaskSource if hasattr(array._meta, "nnz") else DaskSource
+    return kind(array, request.memory // 4)
 
 
 def _open_xarray(array: Any, request: Request) -> Stored:

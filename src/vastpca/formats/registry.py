@@ -9,7 +9,7 @@ from typing import IO, Any
 from vastpca.errors import InputError
 from vastpca.formats.containers import tenx
 from vastpca.formats.containers.detect import open_container
-from vastpca.formats.objects import is_instance, open_object
+from vastpca.formats.objects import is_instance, open_npy, open_object
 from vastpca.formats.stored import Request, Stored
 from vastpca.sources import locations
 
@@ -42,8 +42,6 @@ def _open_location(location: str, request: Request) -> Stored:
     if kind == "text":
         return _open_text(location, request)
     if kind == "npy":
-        from vastpca.formats.npy import open_npy
-
         return open_npy(location)
     return open_container(location, kind, request)
 

@@ -38,6 +38,17 @@ class Source(ABC):
         values, or the `data` of sparse ones, only if that array is flagged writeable.
         """
 
+    @property
+    def remote(self) -> bool:
+        """Whether reading goes to a URL."""
+        return False
+
+    def prefetch(self, rows: slice, columns: slice) -> None:  # noqa: B027
+        """Start fetching a rectangle that this thread will `read` soon, with the same bounds.
+
+        It does not wait for the values, and leaves any error to `read`.
+        """
+
     def overhead(self, height: int, width: int) -> int:
         """The most bytes that reading such a rectangle holds, beside the values returned."""
         return 0
@@ -60,6 +71,14 @@ class View(Source):
     """A source whose values are computed from those of one other."""
 
     parent: Source
+
+    @property
+    def remote(self) -> bool:
+        return self.parent.remote
+
+    def prefetch(self, rows: slice, columns: slice) -> None:
+        """A view that reads other rectangles of its parent than its own overrides this."""
+        self.parent.prefetch(rows, columns)
 
     def fingerprints(self) -> dict[str, Any]:
         return self.parent.fingerprints()

@@ -85,20 +85,13 @@ class ChunkedSource(Source):
                 out[within(piece, box)] = library(piece)
             except (VastPCAError, MemoryError):
                 raise
-            except Exception:  # Every codec has errors of its own.
-                for chunk in split_box(piece, self.grid):
-                    out[within(chunk, box)] = self._read_chunk(library, chunk)
-
-    def _read_chunk(self, library: Callable[[Box], Any], chunk: Box) -> np.ndarray:
-        try:
-            return library(chunk)
-        except (VastPCAError, MemoryError):
-            raise
-        except Exception as error:
-            raise InputError(
-                f"Cannot read the chunk {self._chunk_name(chunk)} of {self.name}: {reason(error)}. "
-                "If it is damaged or truncated, copy or write the data again."
-            ) from None
+            except Exception as error:  # Every codec has errors of its own.
+                if len(chunks := list(split_box(piece, self.grid))) == 1:
+                    raise InputError(
+                        f"Cannot read the chunk {self._chunk_name(piece)} of {self.name}: "
+                        f"{reason(error)}. If it is damaged or truncated, copy or write it again."
+                    ) from None
+                self._fill_through(library, chunks, box, out)
 
     def _chunk_name(self, part: Box) -> str:
         return f"at {[s.start - s.start % step for s, step in zip(part, self.grid, strict=True)]}"

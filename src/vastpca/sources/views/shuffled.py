@@ -1,6 +1,5 @@
 """A matrix with the same values in each feature, and no relation between features."""
 
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,8 @@ import numpy as np
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources.arrays import floating
 from vastpca.sources.base import Source, View
-from vastpca.sources.chunked import within
-from vastpca.sources.pieces import cut, piece_shape
+from vastpca.sources.chunked import split_box, within
+from vastpca.sources.pieces import piece_shape
 from vastpca.sources.views.selected import transpose
 
 TILE_CELLS = 1_000_000
@@ -37,14 +36,12 @@ class Shuffled(View):
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
         box = rows, columns
         out = buffers.array((rows.stop - rows.start, columns.stop - columns.start), self.dtype)
-        sides = [
-            cut(slice(side.start // step * step, min(-(-side.stop // step) * step, end)), step)
-            for side, step, end in zip(box, self.chunks, self.shape, strict=True)
-        ]
-        for down, across in product(*sides):
-            part = tuple(
-                slice(max(a.start, b.start), min(a.stop, b.stop))
-                for a, b in zip((down, across), box, strict=True)
+        for part in split_box(box, self.chunks):
+            starts = [
+                side.start - side.start % n for side, n in zip(part, self.chunks, strict=True)
+            ]
+            down, across = map(
+                slice, starts, np.minimum(np.add(starts, self.chunks), self.shape).tolist()
             )
             out[within(part, box)] = self._tile(down, across, buffers)[within(part, (down, across))]
         return out
