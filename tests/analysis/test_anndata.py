@@ -59,6 +59,29 @@ def test_slots_are_filled_by_id(adata):
         result.annotate(other)
 
 
+def test_cells_and_genes_that_the_fit_left_out_are_marked(adata):
+    result = vastpca.fit(adata, n_components=3, where="group > 0", top_variable=40)
+    result.annotate(adata)
+    assert list(adata.obs["in_pca"]) == list(adata.obs["group"] > 0)
+    np.testing.assert_array_equal(adata.obsm["X_pca"], result.scores.reindex(adata.obs_names))
+    for column in ("in_pca", "highly_variable"):
+        assert list(adata.var_names[adata.var[column]]) == list(result.features)
+
+
+@pytest.mark.parametrize("top_variable", [None, 40])
+def test_scanpy_repeats_the_projection_when_it_ingests(adata, monkeypatch, top_variable):
+    from scanpy.tools._ingest import Ingest
+
+    # The neighbour search takes a minute to compile, and has no part in this.
+    monkeypatch.setattr(Ingest, "_init_neighbors", lambda *_: None)
+    adata.uns["neighbors"] = {"params": {}}
+    result = vastpca.fit(adata, n_components=3, top_variable=top_variable)
+    result.annotate(adata)
+    ingest = Ingest(adata)
+    ingest._adata_new = adata.copy()
+    np.testing.assert_allclose(ingest._pca(), result.scores, atol=1e-8)
+
+
 def test_a_result_without_ids_is_placed_by_position(adata):
     result = vastpca.fit(adata.X, n_components=3, top_variable=40)
     result.annotate(adata)
@@ -69,7 +92,7 @@ def test_a_result_without_ids_is_placed_by_position(adata):
 
 def test_what_cannot_be_matched_is_refused_and_nothing_is_filled(adata):
     with pytest.raises(InputError, match="no scores for 30 of"):
-        vastpca.fit(adata, n_components=3, where="group > 0").annotate(adata)
+        vastpca.fit(adata[30:].copy(), n_components=3).annotate(adata)
     adata.var_names = ["same"] * 300
     with pytest.raises(InputError, match="var_names_make_unique"):
         vastpca.fit(adata, n_components=3, top_variable=40).annotate(adata)

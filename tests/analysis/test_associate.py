@@ -76,6 +76,12 @@ def test_without_a_sheet_the_tables_are_empty(degenerate):
     assert degenerate.confounding().empty
 
 
+def test_groups_that_differ_only_in_case_are_named(degenerate):
+    sheet = pd.DataFrame({"genotype": ["AA", "Aa", "aa"] * 7}, degenerate.samples)
+    notes = degenerate.associate(sheet).attrs["notes"]
+    assert any("Aa" in note and "aa" in note for note in notes)
+
+
 def test_confounding(degenerate):
     position = np.arange(21)
     columns = sheet(

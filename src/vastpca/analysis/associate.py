@@ -12,6 +12,7 @@ from scipy.special import betainc, chdtrc
 from vastpca.analysis.lookup import sheet_of
 from vastpca.analysis.variance import n_nonzero, reciprocal
 from vastpca.collection.columns import CATEGORY, NUMBER, kinds_of
+from vastpca.collection.spelling import case_note
 from vastpca.errors import listing
 from vastpca.store.record import Record
 
@@ -99,6 +100,7 @@ def _variables(
         f"{wording.get(kind, f'Left out as {kind}')}: {listing(columns, 20)}."
         for kind, columns in names.items()
     ]
+    notes += filter(None, (case_note(sheet[name]) for name in names.get(CATEGORY, ())))
     return variables, [*sheet.attrs.get("notes", ()), *notes]
 
 

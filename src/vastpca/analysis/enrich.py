@@ -10,9 +10,8 @@ from scipy.sparse import csr_array
 from scipy.special import ndtr
 
 from vastpca.analysis.associate import false_discovery_rates
-from vastpca.analysis.lookup import Components, component_indices
+from vastpca.analysis.lookup import Components, by_gene, component_indices, is_transposed, symbols
 from vastpca.analysis.variance import n_nonzero, reciprocal
-from vastpca.analysis.vectors import is_transposed
 from vastpca.collection.columns import label_index
 from vastpca.collection.sheets import read_gmt
 from vastpca.errors import BudgetError, InputError, listing
@@ -39,6 +38,7 @@ def enrich(
     components: Components = None,
     min_size: int = 3,
     signed: bool = True,
+    label_by: str | None = None,
 ) -> pd.DataFrame:
     """A rank-sum test of each set's loadings against the other genes', the strongest first.
 
@@ -47,7 +47,7 @@ def enrich(
     discovery rate over the whole table.
     """
     chosen = [index for index in component_indices(record, components) if index < n_nonzero(record)]
-    names, membership, weights, notes = _match(record, _read(sets), min_size)
+    names, membership, weights, notes = _match(record, _read(sets), min_size, label_by)
     weights = weights.iloc[:, chosen]
     sizes = membership.sum(axis=1)
     ranks = (weights if signed else weights.abs()).rank().to_numpy() - (len(weights) + 1) / 2
@@ -77,13 +77,14 @@ def set_activity(
     components: Components = None,
     min_size: int = 3,
     only: Iterable[str] = (),
+    label_by: str | None = None,
 ) -> pd.DataFrame:
     """Samples x sets: the members' mean preprocessed value, as the components reconstruct it."""
     chosen, members = component_indices(record, components), _read(sets)
     if only:
         known, only = pd.Index(members), [only] if isinstance(only, str) else only
         members = {name: members[known[label_index(known, name, "set")]] for name in only}
-    names, membership, weights, notes = _match(record, members, min_size)
+    names, membership, weights, notes = _match(record, members, min_size, label_by)
     samples = record.loadings if is_transposed(record) else record.scores
     if len(samples) * len(names) > _MAX_ACTIVITIES:
         raise BudgetError(
@@ -105,19 +106,27 @@ def _read(sets: GeneSets) -> Mapping[str, list[str]]:
     return {name: [str(member) for member in members] for name, members in sets.items()}
 
 
-def _gene_weights(record: Record) -> pd.DataFrame:
-    """Loadings by gene id. A repeated id counts once, and a constant gene not at all."""
+def _gene_weights(record: Record, members: pd.Index, label_by: str | None) -> pd.DataFrame:
+    """Loadings by gene, each once and no constant one.
+
+    Without `label_by`, genes go by their ids or their symbols: whichever the sets have more of.
+    """
     if is_transposed(record):
-        weights, spread = record.scores, record.vector("squared_norm")
+        weights, spread, sheet = record.scores, "squared_norm", record.sheet
     else:
-        weights, spread = record.loadings, record.vector("feature_variance")
-    weights = weights[spread.to_numpy() > 0].astype(np.float64)
-    return weights.groupby(weights.index.astype(str), sort=False).mean()
+        weights, spread, sheet = record.loadings, "feature_variance", record.feature_sheet
+    varies, names = record.vector(spread).to_numpy() > 0, symbols(sheet, label_by)
+    weights = weights[varies].astype(np.float64)
+    candidates = [by_gene(weights, None)] if names is None or label_by is None else []
+    candidates += [] if names is None else [by_gene(weights, names[varies])]
+    return max(candidates, key=lambda genes: genes.index.isin(members).sum())
 
 
-def _match(record: Record, sets: Mapping[str, list[str]], min_size: int) -> _MatchedSets:
-    weights = _gene_weights(record)
+def _match(
+    record: Record, sets: Mapping[str, list[str]], min_size: int, label_by: str | None
+) -> _MatchedSets:
     members = pd.Index(chain.from_iterable(sets.values()), dtype=object)
+    weights = _gene_weights(record, members, label_by)
     set_of_member = np.repeat(np.arange(len(sets)), [len(ids) for ids in sets.values()])
     genes = weights.index.get_indexer(members)
     found = genes >= 0
@@ -130,7 +139,8 @@ def _match(record: Record, sets: Mapping[str, list[str]], min_size: int) -> _Mat
         raise InputError(
             f"No set has {min_size} members among the features. The sets list ids such as "
             f"{', '.join(members[:3])}; the features are {listing(weights.index, 3)}. Use sets "
-            "with the same kind of id, or lower --min-size."
+            "with the same kind of id, name a column of --feature-sheet with --label-by, or lower "
+            "--min-size."
         )
     note = (
         f"{len(np.unique(genes[found])):,} of the {members.nunique():,} ids in the sets are "

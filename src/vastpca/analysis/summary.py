@@ -2,8 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
+from vastpca.analysis.lookup import is_projection, n_fitted
 from vastpca.analysis.variance import variance_table
 from vastpca.collection.dataset import Part
+from vastpca.runtime.progress import size_text
 from vastpca.store.record import Record
 
 _INPUTS_SHOWN = 5
@@ -23,6 +27,12 @@ def summary(record: Record) -> dict[str, Any]:
 
 
 def headline(record: Record) -> str:
+    if is_projection(record):
+        return (
+            f"{counted(record.n_samples, 'sample')} projected on "
+            f"{counted(record.n_components, 'component')} of {n_fitted(record):,} samples x "
+            f"{record.n_features:,} features"
+        )
     explained = min(record.vector("explained_variance_ratio").sum(), 1)
     return (
         f"{record.n_samples:,} samples x {record.n_features:,} features, "
@@ -37,10 +47,8 @@ def describe(record: Record, rows: int = 5) -> str:
     if (others := len(attrs["inputs"]) - _INPUTS_SHOWN) > 0:
         lines.append(f"... and {counted(others, 'more input')}")
     lines += attrs["notes"]
+    lines += _projection(record) if is_projection(record) else _solution(record)
     lines += [
-        f"PCA of {headline(record)}",
-        f"Solver {attrs['solver']}, {counted(attrs['passes'], 'pass', 'passes')}, "
-        f"{attrs['seconds']:.1f} s, largest residual {record.vector('residual').max():.1e}",
         "",
         f"{'':6}{'eigenvalue':>12}{'singular value':>16}{'sum of squares':>16}"
         f"{'ratio':>9}{'cumulative':>12}",
@@ -53,6 +61,36 @@ def describe(record: Record, rows: int = 5) -> str:
     if record.n_components > rows:
         lines.append(f"... and {record.n_components - rows:,} more")
     return "\n".join(lines)
+
+
+def _solution(record: Record) -> list[str]:
+    attrs = record.attrs
+    return [
+        f"PCA of {headline(record)}",
+        f"Solver {attrs['solver']}, {counted(attrs['passes'], 'pass', 'passes')}, "
+        f"{attrs['seconds']:.1f} s, largest residual {record.vector('residual').max():.1e}",
+        *_working_copy(attrs.get("working_copy")),
+    ]
+
+
+def _working_copy(copy: Any) -> list[str]:
+    if not (copy and copy["source_reads"]):
+        return []
+    places = {"memory": "in memory", "disk": "on disk"}
+    sizes = " and ".join(f"{size_text(copy[key])} {at}" for key, at in places.items() if copy[key])
+    return [f"Source read {copy['source_reads']:.1f} times" + f"; working copy of {sizes}" * bool(sizes)]
+
+
+def _projection(record: Record) -> list[str]:
+    distances = record.sheet["distance"].to_numpy(np.float64)
+    total = record.vector("squared_norm").to_numpy(np.float64).sum()
+    held = 1 - distances @ distances / total if total else 1
+    return [
+        headline(record),
+        f"The components hold {held:.1%} of these samples' sum of squares, and "
+        f"{record.sheet['outside'].sum():,} of the samples lie outside what the fit describes.",
+        "The variances below are those of the fit.",
+    ]
 
 
 def counted(number: int, one: str, many: str | None = None) -> str:

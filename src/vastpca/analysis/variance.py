@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from vastpca.analysis.lookup import n_fitted
 from vastpca.errors import OptionError
 from vastpca.store.record import Record
 
@@ -49,7 +50,7 @@ def check_share(value: float, flag: str) -> None:
 
 def noise_variance(record: Record) -> float:
     """The mean variance of the min(n, p) - k dimensions left out, as in scikit-learn."""
-    left_out = min(record.n_samples, record.n_features) - record.n_components
+    left_out = min(n_fitted(record), record.n_features) - record.n_components
     unexplained = max(record.total_variance - float(eigenvalues(record).sum()), 0.0)
     return unexplained / left_out if left_out > 0 else 0.0
 
@@ -99,7 +100,7 @@ def _needs_more(record: Record, why: str) -> Verdict:
 def _effective_shape(record: Record) -> tuple[int, int]:
     """The matrix's shorter and longer side. Centring along an axis takes one from it."""
     center = record.attrs["options"]["center"]
-    rows = record.n_samples - (center in ("features", "both"))
+    rows = n_fitted(record) - (center in ("features", "both"))
     columns = record.n_features - (center in ("samples", "both"))
     return max(min(rows, columns), 1), max(rows, columns, 1)
 

@@ -9,7 +9,13 @@ from vastpca.analysis.lookup import (
     Components,
     component_index,
     component_indices,
+    feature_names,
+    is_projection,
     is_samples,
+    is_transposed,
+    labelled,
+    n_fitted,
+    symbols,
 )
 from vastpca.analysis.variance import eigenvalues, reciprocal
 from vastpca.errors import OptionError
@@ -23,6 +29,11 @@ def whitened_scores(record: Record) -> pd.DataFrame:
 
 def unit_scores(record: Record) -> pd.DataFrame:
     """Scores of unit length: the left singular vectors."""
+    if is_projection(record):
+        raise OptionError(
+            "Projected samples had no part in the components, so they have no contributions or "
+            "patterns of unit length. Ask the result that they were projected on."
+        )
     return record.scores * reciprocal(record.vector("singular_values"))
 
 
@@ -34,11 +45,6 @@ def eigengenes(record: Record) -> pd.DataFrame:
 def eigenarrays(record: Record) -> pd.DataFrame:
     """Each component as a pattern of unit length over the genes."""
     return unit_scores(record) if is_transposed(record) else record.loadings
-
-
-def is_transposed(record: Record) -> bool:
-    """Whether the fit took the genes as its samples."""
-    return bool(record.attrs["options"]["transpose"])
 
 
 def feature_correlations(record: Record) -> pd.DataFrame:
@@ -76,7 +82,9 @@ def _cosines(projections: pd.DataFrame, squared_lengths: pd.Series) -> pd.DataFr
     return pd.DataFrame(cosines, projections.index, projections.columns, copy=False)
 
 
-def top_features(record: Record, components: Components = None, n: int = 10) -> pd.DataFrame:
+def top_features(
+    record: Record, components: Components = None, n: int = 10, label_by: str | None = None
+) -> pd.DataFrame:
     """Up to `n` features at the positive and `n` at the negative end of each component.
 
     `contribution` is in percent. A component without variance has no ends, and no rows.
@@ -94,7 +102,7 @@ def top_features(record: Record, components: Components = None, n: int = 10) -> 
                     record.components[index],
                     end,
                     rank,
-                    record.features[at],
+                    at,
                     loadings[at],
                     correlations[at],
                 )
@@ -102,18 +110,25 @@ def top_features(record: Record, components: Components = None, n: int = 10) -> 
             ]
     columns = ["component", "end", "rank", "feature", "loading", "correlation"]
     table = pd.DataFrame(rows, columns=columns)
+    positions = table.feature.to_numpy(int)
+    table["feature"] = record.features[positions]
+    if (names := symbols(record.feature_sheet, label_by)) is not None:
+        table.insert(columns.index("feature") + 1, "name", names.to_numpy()[positions])
     return table.assign(contribution=100 * table.loading**2)
 
 
-def recipe(record: Record, component: Component = 1, n: int = 5) -> str:
+def recipe(
+    record: Record, component: Component = 1, n: int = 5, label_by: str | None = None
+) -> str:
     """A component as a sum of its `n` strongest features: `PC1 = 0.83 GATA3 + 0.56 XBP1`."""
     _check_count(n)
     index = component_index(record, component)
     loadings = record.column("loadings", index)
-    numbered = record.features.dtype.kind in "iu"
+    names = feature_names(record, label_by)
+    numbered = names.dtype.kind in "iu"
     terms = [
         f"{'-' if loadings[at] < 0 else '+'} {abs(loadings[at]):#.2g} "
-        + (f"x[{record.features[at]}]" if numbered else record.features[at])
+        + (f"x[{names[at]}]" if numbered else names[at])
         for at in _largest(np.abs(loadings), n)
     ]
     if (others := np.count_nonzero(loadings) - len(terms)) > 0:
@@ -121,13 +136,16 @@ def recipe(record: Record, component: Component = 1, n: int = 5) -> str:
     return f"{record.components[index]} = {' '.join(terms).removeprefix('+ ')}"
 
 
-def score_breakdown(record: Record, row: np.ndarray, component: Component = 1) -> pd.DataFrame:
+def score_breakdown(
+    record: Record, row: np.ndarray, component: Component = 1, label_by: str | None = None
+) -> pd.DataFrame:
     """One score as a sum over features, the largest term first, from the preprocessed `row`."""
     loadings = record.column("loadings", component_index(record, component))
     values = np.asarray(row, dtype=np.float64)
     table = pd.DataFrame(
         {"value": values, "loading": loadings, "term": values * loadings}, index=record.features
     )
+    table = labelled(record, table, label_by)
     table = table.sort_values("term", key=np.abs, ascending=False, kind="stable")
     return table.assign(running_total=table.term.to_numpy().cumsum())
 
@@ -148,10 +166,10 @@ def phases(record: Record, axis: Axis = "samples", components: Components = (1, 
         squares = record.vector("squared_norm")
     else:
         plane = np.column_stack([record.column("loadings", index) for index in pair]) * sizes
-        squares = record.vector("feature_variance") * (record.n_samples - 1)
+        squares = record.vector("feature_variance") * (n_fitted(record) - 1)
     share = np.minimum(np.sum(plane**2, axis=1) * reciprocal(squares), 1)
 
-    n_times = record.n_features if is_transposed(record) else record.n_samples
+    n_times = record.n_features if is_transposed(record) else n_fitted(record)
     cosine_norm = np.sqrt(n_times / 2)  # the norm of a cosine of height 1
     is_time = is_samples(axis) != is_transposed(record)
     x, y = (plane * cosine_norm / sizes if is_time else plane / cosine_norm).T

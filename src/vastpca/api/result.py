@@ -11,6 +11,8 @@ from vastpca.analysis import export, summary, variance, vectors
 from vastpca.analysis.lookup import Axis, Component, Components
 from vastpca.api.applying import Applying
 from vastpca.api.keywords import with_options
+from vastpca.errors import OptionError, listing
+from vastpca.options import flag
 from vastpca.store.files import FilePath
 from vastpca.store.record import Attributes, Record
 
@@ -23,15 +25,24 @@ if TYPE_CHECKING:
     from vastpca.report.figures.plotter import Plotter
 
 
-def open_result(location: FilePath) -> "Result":
-    """Open a result store. It needs neither the data nor a cluster."""
+def open_result(location: FilePath, *, storage_options: dict[str, Any] | None = None) -> "Result":
+    """Open the store of a fit or a projection. It needs neither the data nor a cluster.
+
+    `storage_options` go to fsspec, if the location is a URL.
+    """
+    from vastpca.sources import locations
     from vastpca.store.result import open_record
 
-    return Result(open_record(os.fspath(location)))
+    with locations.using(storage_options):
+        return Result(open_record(os.fspath(location)))
 
 
 class Result(Applying):
-    """A fitted PCA. Components are named 1 or "PC1"; arrays load when first used."""
+    """A fitted PCA. Components are named 1 or "PC1"; arrays load when first used.
+
+    `label_by`, where a method takes it, is the column of `feature_sheet` that names the features.
+    The default is a column of symbols if there is one, and "id" stands for the ids alone.
+    """
 
     def __init__(self, record: Record, data: Any = None) -> None:
         self.record = record
@@ -93,6 +104,11 @@ class Result(Applying):
         return self.record.sheet
 
     @property
+    def feature_sheet(self) -> pd.DataFrame:
+        """The annotations of the features, in the order of `loadings`."""
+        return self.record.feature_sheet
+
+    @property
     def n_components(self) -> int:
         """The number of components that were fitted."""
         return self.record.n_components
@@ -137,16 +153,23 @@ class Result(Applying):
 
         `permutations` adds the rule of `parallel_analysis`, which reads the data with `options`.
         """
+        if permutations is None and (unused := options.keys() - {"quiet"}):
+            raise OptionError(
+                f"{listing(map(flag, sorted(unused)))} does nothing without --permutations, since "
+                "the other rules read no data. Add that, or leave it out."
+            )
         parallel = None if permutations is None else self.parallel_analysis(permutations, **options)
         return variance.retention(self.record, fraction, parallel)
 
-    def top_features(self, components: Components = None, n: int = 10) -> pd.DataFrame:
+    def top_features(
+        self, components: Components = None, n: int = 10, *, label_by: str | None = None
+    ) -> pd.DataFrame:
         """The `n` features with the most positive and most negative loadings of each component."""
-        return vectors.top_features(self.record, components, n)
+        return vectors.top_features(self.record, components, n, label_by)
 
-    def recipe(self, component: Component = 1, n: int = 5) -> str:
+    def recipe(self, component: Component = 1, n: int = 5, *, label_by: str | None = None) -> str:
         """A component as a sum of its `n` strongest features: `PC1 = 0.83 GATA3 + 0.56 XBP1`."""
-        return vectors.recipe(self.record, component, n)
+        return vectors.recipe(self.record, component, n, label_by)
 
     def correlations(self, axis: Axis = "features") -> pd.DataFrame:
         """The correlation of each of the "features" or "samples" with each component."""
@@ -218,15 +241,18 @@ class Result(Applying):
         components: Components = None,
         min_size: int = 3,
         signed: bool = True,
+        *,
+        label_by: str | None = None,
     ) -> pd.DataFrame:
         """A rank-sum test of each gene set's loadings against those of the other genes.
 
         `sets` is a GMT file, or maps names to members; those with under `min_size` members among
-        the features are skipped. `signed=False` tests the absolute loadings.
+        the features are skipped. `signed=False` tests the absolute loadings. Members are
+        matched with the ids or the symbols, whichever finds more; a gene's probes are averaged.
         """
         from vastpca.analysis.enrich import enrich
 
-        return enrich(self.record, sets, components, min_size, signed)
+        return enrich(self.record, sets, components, min_size, signed, label_by)
 
     def set_activity(
         self,
@@ -234,18 +260,47 @@ class Result(Applying):
         components: Components = None,
         min_size: int = 3,
         only: Iterable[str] = (),
+        *,
+        label_by: str | None = None,
     ) -> pd.DataFrame:
         """The mean of each gene set (or `only` some) in each sample, as `components` rebuild it."""
         from vastpca.analysis.enrich import set_activity
 
-        return set_activity(self.record, sets, components, min_size, only)
+        return set_activity(self.record, sets, components, min_size, only, label_by)
 
-    def export(self, path: FilePath, table: str = "scores", *, overwrite: bool = False) -> None:
-        """Write a table as .tsv, .csv or .xlsx, or the whole result as .h5ad."""
-        export.export(self.record, path, table, overwrite)
+    def compare(
+        self,
+        other: "Result | FilePath",
+        by: Axis | None = None,
+        *,
+        label_by: str | None = None,
+        all_pairs: bool = False,
+    ) -> pd.DataFrame:
+        """Each component's closest `match` in another result, with their `correlation` and `angle`.
+
+        `in_span` is the component's share in the span of all the other's, and `subspace_angle`
+        the largest principal angle between the two results' components up to that number.
+        `by` compares the loadings of common "features" or the scores of common "samples"; the
+        default is the axis that overlaps more. `all_pairs` gives every correlation instead.
+        """
+        from vastpca.analysis.compare import compare
+
+        other = other if isinstance(other, Result) else open_result(other)
+        return compare(self.record, other.record, by, label_by, all_pairs)
+
+    def export(
+        self,
+        path: FilePath,
+        table: str | None = None,
+        *,
+        label_by: str | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Write a table ("scores" by default) as .tsv, .csv or .xlsx, or everything as .h5ad."""
+        export.export(self.record, path, table, overwrite, label_by)
 
     def to_xarray(self) -> "Dataset":
-        """All arrays, labelled, with the sheet as coordinates."""
+        """All arrays, with the sheets as coordinates. A field's loadings are on its grid."""
         return export.to_xarray(self.record)
 
     def to_anndata(self) -> "AnnData":
@@ -253,7 +308,11 @@ class Result(Applying):
         return export.to_anndata(self.record)
 
     def annotate(self, adata: "AnnData") -> None:
-        """Fill `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]` of an existing AnnData."""
+        """Fill `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]` of an existing AnnData, by id.
+
+        `var["in_pca"]` marks the genes used, as does `var["highly_variable"]` after `top_variable`.
+        After `where`, `obs["in_pca"]` marks the cells that were kept; the others' scores are NaN.
+        """
         export.annotate(self.record, adata)
 
     @cached_property

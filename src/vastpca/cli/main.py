@@ -6,11 +6,13 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import NoReturn
 
 from vastpca import __version__
 from vastpca.cli import applying, figures, jobs, questions
 from vastpca.errors import VastPCAError
+from vastpca.options import Options
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,13 +31,22 @@ def _terminate(number: int, _: object) -> NoReturn:
     raise KeyboardInterrupt(number)
 
 
+def _run(arguments: argparse.Namespace) -> None:
+    with ExitStack() as stack:
+        if words := getattr(arguments, "storage_options", None):
+            from vastpca.sources import locations
+
+            stack.enter_context(locations.using(Options.of(storage_options=words).storage_options))
+        arguments.run(arguments)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Labels may be in any script.
     before = signal.signal(signal.SIGTERM, _terminate)
     try:
-        arguments.run(arguments)
+        _run(arguments)
         sys.stdout.flush()
     except VastPCAError as error:
         print(f"vastpca: error: {error}", file=sys.stderr)
