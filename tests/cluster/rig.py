@@ -52,7 +52,7 @@ class Cluster(ExitStack):
         super().__init__()
         self.folder, self.file, self.log = folder, folder / "scheduler.json", folder / "log"
         self._env = {
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'src'}",
             "DASK_TEMPORARY_DIRECTORY": str(folder),
             # A nanny then replaces a killed worker without importing everything again.
             "DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD": "forkserver",
@@ -117,7 +117,7 @@ class Watcher(SchedulerPlugin):
         self.passes = {}
 
     def transition(self, key, start, finish, *args, worker=None, **kwargs):
-        if isinstance(key, tuple) and key[0].startswith("vastpca-partition") and finish == "memory":
+        if isinstance(key, tuple) and "merge" not in key[0] and finish == "memory":
             done = self.passes.setdefault(key[0], [])
             done.append(worker)
             self.act(list(self.passes).index(key[0]) + 1, len(done), worker)

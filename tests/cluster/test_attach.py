@@ -16,6 +16,7 @@ from tests.cluster.rig import Cluster, Signaller, Watcher, assert_correct, comma
 from vastpca.cli.main import main
 from vastpca.errors import ClusterError, InputError, OptionError
 from vastpca.options import Options
+from vastpca.runtime import machine
 from vastpca.runtime.choice import open_runtime
 
 
@@ -37,8 +38,9 @@ def test_each_way_to_attach_runs_on_the_workers(cluster, tall, tmp_path, monkeyp
 
 def test_local_workers_share_the_memory_and_leave_nothing(tall):
     before, children = dict(os.environ), set(psutil.Process().children())
-    with open_runtime(Options.of(workers=2, memory="1GB")) as runtime:
-        assert runtime.resources().memory == 500_000_000
+    with open_runtime(Options.of(workers=2, memory="4GB")) as runtime:
+        found = runtime.resources()
+        assert 3.8e9 < 2 * found.memory + found.driver_free + machine.resident() <= 4e9
         workers = [psutil.Process(pid) for pid in runtime.client.run(os.getpid).values()]
         sockets = [one for each in (psutil.Process(), *workers) for one in each.net_connections()]
         assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
@@ -124,7 +126,7 @@ def test_a_worker_that_sees_other_files_is_named(cluster, tall, tmp_path):
             with pytest.raises(InputError, match=rf"On the worker {blind}, but not .*own\.npy"):
                 vastpca.fit(path, client=cluster.client)
             with pytest.raises(ClusterError, match=blind):
-                earlier.caches([1])
+                earlier.fold("", max, [slice(0, 1)], max, bytes_per_row=0, threads=1)
             np.save(tmp_path / "own.npy", np.ones((4, 4)))
             with pytest.raises(InputError, match="another version") as caught:
                 vastpca.fit(path, client=cluster.client)

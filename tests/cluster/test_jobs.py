@@ -2,6 +2,7 @@ import json
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import psutil
 import pytest
@@ -86,7 +87,8 @@ def test_the_slurm_example_starts_encrypted_workers_and_stops_them(folder, tall)
 def test_the_plan_waits_for_workers_that_are_still_arriving(cluster):
     def planned(expected, timeout):
         runtime = ClusterRuntime(cluster.client, Progress(True), expected=expected, timeout=timeout)
-        return runtime.resources().workers
+        with closing(runtime):
+            return runtime.resources().workers
 
     assert planned(expected=3, timeout=2) == 2
     with ThreadPoolExecutor() as pool:

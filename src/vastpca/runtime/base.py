@@ -1,26 +1,22 @@
 """The interface of a runtime, a pass as a Dask graph, and the runtime on this process's threads."""
 
-import errno
-import pickle
-import threading
-import time
-import uuid
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from vastpca.errors import VastPCAError
 from vastpca.runtime import machine
 from vastpca.runtime.block_cache import BlockCache
 from vastpca.runtime.progress import Progress
+from vastpca.sources.locations import carrying, with_retries
 
 T = TypeVar("T")
-Graph = dict[Any, Any]
-Callbacks = Mapping[Any, Callable[[], None]]
 
 
 @dataclass(frozen=True)
@@ -39,6 +35,7 @@ class Runtime(ABC):
 
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
+        self._factory: Callable[[], Any] | None = None
 
     @abstractmethod
     def resources(self) -> Resources:
@@ -57,21 +54,33 @@ class Runtime(ABC):
         with suppress(VastPCAError):
             function()
 
-    @abstractmethod
-    def caches(self, sizes: Sequence[int]) -> list[Any]:
-        """Empty caches of these sizes, as graph values that live while the caller holds them."""
+    def call_here(self, function: Callable[..., T], *args: Any) -> T:
+        """Call a function in this process. The runtime computes the Dask arrays that it opens."""
+        return function(*args)
 
-    @abstractmethod
-    def compute(self, graph: Graph, result: Any, on_done: Callbacks, threads: int) -> Any:
-        """The value of `result`. `on_done` maps each partition's key to its callback.
+    def keep(self, factory: Callable[[], Any]) -> None:
+        """From now on, give each task its worker's one `factory()`, as the second argument.
 
-        A worker runs at most `threads` of the graph's partitions at once, each on one BLAS thread.
+        A partition returns to the worker that ran it, but must cope with a fresh object. The
+        object's `close()` is called when the runtime closes or its client dies.
         """
+        self._factory = factory
+
+    @abstractmethod
+    def with_kept(self, function: Callable[[Any], T]) -> list[T]:
+        """The function's value for the kept object of each worker that has one."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free what the workers keep."""
+
+    def caches(self, sizes: Sequence[int]) -> list[Any]:
+        return [BlockCache(size) for size in sizes]
 
     def fold(
         self,
         title: str,
-        task: Callable[[slice, BlockCache | None], T],
+        task: Callable[[slice, Any], T],
         partitions: Sequence[slice],
         merge: Callable[[T, T], T],
         *,
@@ -81,28 +90,44 @@ class Runtime(ABC):
     ) -> T:
         """One pass: `task` on each partition, merged pairwise in a fixed order.
 
-        The first partitions get the caches. Neither function may change its other arguments,
-        and both must be safe to run twice.
+        A worker runs at most `threads` tasks at once, each on one BLAS thread. Neither function
+        may change its arguments, but for the kept object, and both must be safe to run twice.
         """
         sizes = [(partition.stop - partition.start) * bytes_per_row for partition in partitions]
         with self.progress.of_pass(title, sum(sizes)) as advance:
-            if len(partitions) == 1 and isinstance(self, ThreadRuntime):
-                # Nothing to schedule: skip Dask, and let BLAS have the cores.
-                only = with_retries(task, partitions[0], caches[0] if caches else None)
-                advance(sizes[0])
-                return only
-            graph, result, leaves = _tree(task, partitions, merge, caches)
-            on_done = {key: partial(advance, n) for key, n in zip(leaves, sizes, strict=True)}
-            return self.compute(graph, result, on_done, threads)
+            task = carrying(partial(with_retries, task))
+            return self._fold(
+                title, task, partitions, merge, lambda at: advance(sizes[at]), threads, caches
+            )
+
+    @abstractmethod
+    def _fold(
+        self,
+        title: str,
+        task: Callable[[slice, Any], T],
+        partitions: Sequence[slice],
+        merge: Callable[[T, T], T],
+        on_done: Callable[[int], None],
+        threads: int,
+        caches: Sequence[Any],
+    ) -> T:
+        """`on_done` takes the index of each partition as it is finished."""
 
 
 class ThreadRuntime(Runtime):
-    """Dask's threaded scheduler: nothing to start."""
+    """Dask's threaded scheduler: nothing to start. `ceiling` caps whatever `memory` asks for."""
 
-    def __init__(self, progress: Progress, memory: int | None, threads: int | None) -> None:
+    def __init__(
+        self,
+        progress: Progress,
+        memory: int | None,
+        threads: int | None,
+        ceiling: int | None = None,
+    ) -> None:
         super().__init__(progress)
         self._threads = threads or machine.cores()
-        self._memory = machine.allowance(memory)
+        self._memory = min(machine.allowance(memory), ceiling or sys.maxsize)
+        self._kept: Any = None
 
     def resources(self) -> Resources:
         machine.return_freed_memory()
@@ -111,20 +136,52 @@ class ThreadRuntime(Runtime):
     def call(self, function: Callable[..., T], *args: Any) -> T:
         return function(*args)
 
-    def caches(self, sizes: Sequence[int]) -> list[Any]:
-        return [BlockCache(size) for size in sizes]
+    def keep(self, factory: Callable[[], Any]) -> None:
+        self.close()
+        self._kept = factory()
 
-    def compute(self, graph: Graph, result: Any, on_done: Callbacks, threads: int) -> Any:
+    def with_kept(self, function: Callable[[Any], T]) -> list[T]:
+        return [] if self._kept is None else [function(self._kept)]
+
+    def close(self) -> None:
+        self.with_kept(lambda kept: kept.close())
+        self._kept = None
+
+    def _fold(
+        self,
+        title: str,
+        task: Callable[[slice, Any], T],
+        partitions: Sequence[slice],
+        merge: Callable[[T, T], T],
+        on_done: Callable[[int], None],
+        threads: int,
+        caches: Sequence[Any],
+    ) -> T:
+        caches = caches or [self._kept] * len(partitions)
+        if len(partitions) == 1:  # Nothing to schedule: skip Dask, and let BLAS have the cores.
+            only = task(partitions[0], caches[0])
+            on_done(0)
+            return only
+
         import dask.threaded
 
         def finished(key: Any, *_: Any) -> None:
-            if key in on_done:
-                on_done[key]()
+            if key[0] == "partition":
+                on_done(key[1])
 
+        graph, result = _tree(task, partitions, merge, caches)
         # A pool of our own: leaving it waits for running tasks, so none writes after a failure.
         with machine.one_blas_thread(), ThreadPoolExecutor(threads) as pool:
             callbacks = [(None, None, None, finished, None)]
             return dask.threaded.get(graph, result, pool=pool, callbacks=callbacks)
+
+
+def pairwise(items: list[T], combine: Callable[[T, T], T]) -> T:
+    """The fixed tree of merges, which makes a result the same on any number of workers."""
+    while len(items) > 1:
+        odd_one = items[len(items) // 2 * 2 :]
+        items = [combine(a, b) for a, b in zip(items[::2], items[1::2], strict=False)] + odd_one
+    return items[0]
 
 
 def _tree(
@@ -132,86 +189,19 @@ def _tree(
     partitions: Sequence[slice],
     merge: Callable[..., Any],
     caches: Sequence[Any],
-) -> tuple[Graph, Any, list[Any]]:
-    """The graph, its result's key, and the key of each partition."""
-    from dask.task_spec import DataNode, Task, TaskRef
+) -> tuple[dict[Any, Any], Any]:
+    """A pass as a graph for threads, and its result's key."""
+    from dask.task_spec import Task, TaskRef
 
-    # Fresh keys, or a cluster would answer from an earlier run over the same path.
-    token = uuid.uuid4().hex
-    graph: Graph = {}
+    graph: dict[Any, Any] = {}
 
-    def add(name: str, function: Callable[..., Any], *args: Any) -> Any:
-        key = (f"vastpca-{name}-{token}", len(graph))
-        graph[key] = Task(key, function, *args)
+    def add(name: str, function: Callable[..., Any], *inputs: Any) -> Any:
+        key = (name, len(graph))
+        graph[key] = Task(key, function, *map(TaskRef, inputs))
         return key
 
-    # The task holds the pass's operand, so it enters the graph once, not once a task.
-    shared = TaskRef(add("operand", PickledFunction, DataNode(None, task)))
-    level = leaves = [
-        add("partition", with_retries, shared, rows, caches[index] if index < len(caches) else None)
-        for index, rows in enumerate(partitions)
+    leaves = [
+        add("partition", partial(task, rows, cache))
+        for rows, cache in zip_longest(partitions, caches)
     ]
-    while len(level) > 1:
-        pairs = zip(level[::2], level[1::2], strict=False)
-        odd_one = level[len(level) // 2 * 2 :]
-        level = [add("merge", merge, TaskRef(a), TaskRef(b)) for a, b in pairs] + odd_one
-    return graph, level[0], leaves
-
-
-_PAUSES = (0.1, 0.5, 2.0)
-_TRANSIENT_CODES = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY}
-_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
-# By name, because the HTTP and cloud libraries derive theirs from no common class.
-_TRANSIENT_KINDS = ("ConnectionError", "TimeoutError", "PayloadError", "HTTPClientError")
-
-
-def with_retries(function: Callable[..., T], *args: Any) -> T:
-    """Call a function, and again after each pause if storage or the network failed briefly."""
-    for pause in _PAUSES:
-        try:
-            return function(*args)
-        except Exception as error:
-            if not _is_transient(error):
-                raise
-        time.sleep(pause)
-    return function(*args)
-
-
-def _is_transient(error: BaseException | None) -> bool:
-    """Sources reword what their libraries raise, so the errors behind this one count too."""
-    while error is not None:
-        if (
-            getattr(error, "errno", None) in _TRANSIENT_CODES
-            or getattr(error, "status", None) in _TRANSIENT_STATUSES
-            or any(kind.__name__.endswith(_TRANSIENT_KINDS) for kind in type(error).__mro__)
-        ):
-            return True
-        error = error.__context__
-    return False
-
-
-_LOCK = threading.RLock()
-
-
-class PickledFunction:
-    """A function that is unpickled under a lock.
-
-    Unpickling imports libraries. On a new worker several threads do that at once, and threads that
-    enter one package by different modules can leave it half loaded for good.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-
-    def __call__(self, *args: Any) -> Any:
-        return self._function(*args)
-
-    def __reduce__(self) -> tuple[Any, tuple[bytes]]:
-        import cloudpickle
-
-        return unpickled, (cloudpickle.dumps(self._function),)
-
-
-def unpickled(payload: bytes) -> PickledFunction:
-    with _LOCK:
-        return PickledFunction(pickle.loads(payload))
+    return graph, pairwise(leaves, partial(add, "merge", merge))

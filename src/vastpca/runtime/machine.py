@@ -41,7 +41,7 @@ def has_wide_registers() -> bool:
 def cores() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     quotas = [-(-int(text[0]) // int(text[1])) for text in _cgroup("cpu.max") if text[0] != "max"]
-    return min([usable or 1, *quotas])
+    return min(usable or 1, _slurm("CPUS_ON_NODE") or sys.maxsize, *quotas)
 
 
 def allowance(asked: int | None) -> int:
@@ -52,11 +52,32 @@ def allowance(asked: int | None) -> int:
     """
     held = resident()
     texts = _cgroup("memory.max") + _cgroup("memory.limit_in_bytes", "memory")
-    limits = [int(text[0]) - held for text in texts if text[0] != "max"]
-    free = min([psutil.virtual_memory().available, *limits])
+    limits = [int(text[0]) for text in texts if text[0] != "max"]
+    # Not every site enforces its allocations with control groups. Some kill the job afterwards.
+    if megabytes := _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE"):
+        limits.append(megabytes << 20)
+    left = [limit - held for limit in limits] + _left_under_rlimits()
+    free = max(min([psutil.virtual_memory().available, *left]), 0)
     if asked is None:
         return held + int(_DEFAULT_SHARE * free)
     return min(asked + held if held > max(asked / 2, _OWN_FOOTPRINT) else asked, held + free)
+
+
+def _slurm(name: str) -> int:
+    """A number that SLURM sets in a job's environment, or else 0."""
+    text = os.environ.get(f"SLURM_{name}", "")
+    return int(text) if text.isdecimal() else 0
+
+
+def _left_under_rlimits() -> list[int]:
+    """`ulimit -v` and `-d`, which queues such as SGE set, count reserved addresses, used or not."""
+    if sys.platform != "linux":
+        return []
+    process = psutil.Process()
+    memory = process.memory_info()
+    used = {psutil.RLIMIT_AS: memory.vms, psutil.RLIMIT_DATA: memory.data}
+    limits = {kind: process.rlimit(kind)[0] for kind in used}
+    return [limit - used[kind] for kind, limit in limits.items() if limit != psutil.RLIM_INFINITY]
 
 
 @cache

@@ -1,6 +1,8 @@
-"""Which process a staging or scratch folder belongs to, and whether that process still runs."""
+"""Which process a staging or scratch folder belongs to, and what happens when that one dies."""
 
 import socket
+import subprocess
+import sys
 import time
 from typing import Any
 
@@ -10,6 +12,18 @@ Owner = dict[str, Any]
 
 # Another machine's process cannot be looked up. No job queue lets a job run for this long.
 _LONGEST_RUN = 30 * 24 * 3600
+_REMOVER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
+
+
+def remover(folder: str) -> subprocess.Popen:
+    """A process that removes the folder when its input closes, as it does if this one is killed."""
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", "-c", _REMOVER, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 def this_process() -> Owner:

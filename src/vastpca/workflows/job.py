@@ -4,7 +4,9 @@ import json
 import operator
 import os
 import shutil
+import socket
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,18 +18,20 @@ from typing import Any
 from vastpca.collection.dataset import Dataset
 from vastpca.collection.inputs import Input, resolve_inputs
 from vastpca.collection.open import open_dataset
-from vastpca.errors import ClusterError, InputError, OutputError, listing
+from vastpca.errors import BudgetError, ClusterError, InputError, OutputError, listing
 from vastpca.options import PATH_OPTIONS, Options
 from vastpca.preprocessing.passes import Passes
 from vastpca.runtime.base import Resources, Runtime, ThreadRuntime
 from vastpca.runtime.choice import open_runtime
-from vastpca.runtime.processes import Owner, is_running, this_process
+from vastpca.runtime.processes import Owner, is_running, remover, this_process
 from vastpca.sources.locations import absolute, is_url
 from vastpca.store import publishing
 from vastpca.store.publishing import OutputTransaction
 from vastpca.streaming.checkpoints import Checkpoints
 
 _SCRATCH_PREFIX, _OWNER_FILE = ".vastpca-", "owner.json"
+_REMOVERS: dict[str, Any] = {}  # the processes that watch this one's scratch folders
+_REMOVERS_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,20 @@ class Scratch:
     parent: str | None  # None: the temporary folder of the machine that asks
     name: str = field(default_factory=lambda: _SCRATCH_PREFIX + uuid.uuid4().hex)
     owner: Owner = field(default_factory=this_process, compare=False)
+    allowed: bool = True
 
     @property
     def folder(self) -> Path:
         return Path(self.parent or tempfile.gettempdir(), self.name)
 
     def __call__(self) -> str:
+        if not self.allowed:
+            raise BudgetError(
+                "This job needs temporary files, and --scratch is none. Give a --scratch folder, "
+                "or raise --memory."
+            )
+        if (self.owner["host"], self.owner["pid"]) == (socket.gethostname(), os.getpid()):
+            self.watch()
         try:
             with suppress(FileExistsError):
                 self.folder.mkdir(mode=0o700, parents=True)
@@ -53,14 +65,23 @@ class Scratch:
             ) from None
         return str(self.folder / uuid.uuid4().hex)
 
+    def watch(self) -> None:
+        """Have the folder removed even if this process is killed outright."""
+        with _REMOVERS_LOCK:
+            if self.name not in _REMOVERS:
+                _REMOVERS[self.name] = remover(str(self.folder))
+
     def remove(self) -> None:
+        if process := _REMOVERS.pop(self.name, None):
+            with process:
+                process.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def clear_abandoned(self) -> None:
-        """A run that was killed outright could not remove its own copies of the data."""
+        """Those of runs that died along with their watchers, as when a queue ends a job."""
         for other in self.folder.parent.glob(_SCRATCH_PREFIX + "[0-9a-f]" * 32):
             with suppress(OSError, ValueError):  # It is being made, or removed.
-                if other.stat().st_uid == os.getuid():
+                if os.name != "posix" or other.stat().st_uid == os.getuid():
                     owner = json.loads((other / _OWNER_FILE).read_text())
                     if is_running(owner) is False:
                         shutil.rmtree(other)
@@ -153,12 +174,14 @@ def open_job(
         inputs = (runtime.everywhere if stored else operator.call)(resolve_inputs, data, options)
         if options.output:
             runtime.call(_check_output, options, _locations(inputs, options))
-        scratch = Scratch(_scratch_parent(options, runtime))
-        if stored:
-            runtime.call(scratch.clear_abandoned)
+        scratch = Scratch(_scratch_parent(options, runtime), allowed=options.scratch != "none")
         try:
+            if stored and scratch.allowed:
+                runtime.call(scratch.clear_abandoned)
+            if scratch.allowed and not isinstance(runtime, ThreadRuntime):
+                scratch.watch()  # Workers will make the folder, and this process cannot tell when.
             threads = runtime.resources().threads
-            call = runtime.call if stored else operator.call
+            call = runtime.call if stored else runtime.call_here
             dataset = call(opener, inputs, options, scratch, _free_memory(runtime) // 2, threads)
             fingerprints = runtime.everywhere(dataset.source.fingerprints)
             yield Job(options, runtime, scratch, inputs, dataset, fingerprints)
@@ -198,6 +221,8 @@ def _free_memory(runtime: Runtime) -> int:
 
 def _scratch_parent(options: Options, runtime: Runtime) -> str | None:
     """On a cluster, the output's folder is the one place known to be shared."""
+    if options.scratch == "none":
+        return None
     if options.scratch or isinstance(runtime, ThreadRuntime):
         return options.scratch
     output = options.output

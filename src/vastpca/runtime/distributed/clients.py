@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import pkgutil
 import shutil
 import threading
 import time
@@ -15,17 +16,29 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster, Security, Status
 
-from vastpca.errors import ClusterError, OptionError
+from vastpca.errors import BudgetError, ClusterError, OptionError
 from vastpca.options import Options
 from vastpca.runtime import machine
+from vastpca.runtime.progress import size_text
 from vastpca.sources.locations import reason, redacted
 
+# Of the free memory that local workers share with the driver, which also runs their scheduler.
+_DRIVER_SHARE = 0.25
+_RESOURCE_TRACKER = 15_000_000  # a process that multiprocessing starts beside the workers
 
-def memory_per_worker(options: Options) -> int | None:
-    """Local workers share `--memory`. Elsewhere each worker may have all of it."""
-    if options.memory and options.workers:
-        return options.memory // options.workers
-    return options.memory
+
+def local_memory(client: Client, total: int) -> tuple[int, int]:
+    """How much of `total` each local worker may hold, and how much this process may."""
+    client.run(pkgutil.resolve_name, "vastpca.workflows.job:__name__")  # Libraries count too.
+    held = client.run(machine.resident)
+    own, each = machine.resident(), max(held.values())
+    free = total - own - _RESOURCE_TRACKER - each * len(held)
+    if free <= 0:
+        raise BudgetError(
+            f"{len(held)} workers and their driver take {size_text(total - free)} before they read "
+            f"any data, and {size_text(total)} is allowed. Raise --memory, or use fewer --workers."
+        )
+    return each + int((1 - _DRIVER_SHARE) * free / len(held)), own + int(_DRIVER_SHARE * free)
 
 
 @contextmanager

@@ -4,19 +4,19 @@ import math
 import pickle
 import pkgutil
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-import cloudpickle
-from distributed import Client
+from distributed import Client, Future
 
 from vastpca import __version__
 from vastpca.errors import ClusterError, InputError, VastPCAError, listing
 from vastpca.runtime.base import Resources
 from vastpca.runtime.distributed import remote
-from vastpca.runtime.distributed.remote import forget_dead_workers
+from vastpca.runtime.distributed.remote import Pickled
 from vastpca.runtime.progress import Progress
 
 # A task that names a module which a worker lacks kills that worker. This probe names only the
@@ -37,10 +37,10 @@ class WorkerPool:
         self.client, self.progress, self.timeout = client, progress, timeout
         self.address = client.scheduler.address
         self._threads: dict[str, int] = {}
-        self._checks: list[tuple[bytes, str, Any]] = []  # each with one worker and its answer
+        self._checks: list[tuple[Pickled, str, Any]] = []  # each with one worker and its answer
         self._admitted: dict[str, bool] = {}
         self._planned = 0
-        self._lost_any = False
+        self._demand: Future | None = None
         with self._asking():
             try:
                 version = client.run_on_scheduler(*_VERSION_PROBE, callback_timeout=timeout)
@@ -72,15 +72,23 @@ class WorkerPool:
         return self._eventually(self._admit)
 
     def everywhere(self, check: Callable[[], T]) -> T:
-        payload = cloudpickle.dumps(check)
+        payload = Pickled.of(check)
         values = self._eventually(lambda: self._outcomes(payload, list(self._admit())))
         first = next(iter(values.items()))
         _check_agreement(values, *first)
         self._checks.append((payload, *first))
         return first[1]
 
+    def each(self, function: Callable[[], T]) -> dict[str, T]:
+        """The function's value on each worker that was admitted, and is still there."""
+        return self._outcomes(Pickled.of(function), list(self._usable(self._refresh())))
+
+    def close(self) -> None:
+        if self._demand is not None:
+            self._demand.release()
+
     def tidy(self, function: Callable[[], None]) -> None:
-        payload, workers = cloudpickle.dumps(function), list(self._threads)
+        payload, workers = Pickled.of(function), list(self._threads)
         with suppress(ClusterError):
             self._run(workers, remote.outcome, payload, callback_timeout=_TIDY_TIMEOUT)
 
@@ -120,7 +128,10 @@ class WorkerPool:
             self._admitted[worker] = (capacity.memory or math.inf) >= _SLACK * self._planned
             if not self._admitted[worker]:
                 self.progress.say(f"not using {worker}: it has less memory than the plan needs")
-        return {worker: n for worker, n in self._threads.items() if self._admitted.get(worker)}
+        return self._usable(self._threads)
+
+    def _usable(self, workers: dict[str, int]) -> dict[str, int]:
+        return {worker: n for worker, n in workers.items() if self._admitted.get(worker)}
 
     def _capacities(self, workers: list[str]) -> dict[str, remote.Capacity]:
         answers = self._run(workers, remote.capacity, callback_timeout=self.timeout)
@@ -134,9 +145,11 @@ class WorkerPool:
     def _refresh(self) -> dict[str, int]:
         with self._asking():
             threads = self.client.nthreads(callback_timeout=self.timeout)
-            self._lost_any |= bool(self._threads.keys() - threads.keys())
-            if self._lost_any and threads.keys() != self._threads.keys():
-                self.client.run_on_scheduler(forget_dead_workers, callback_timeout=self.timeout)
+            if not threads and (self._demand is None or self._demand.done()):
+                # An adaptive cluster starts a worker only for a task, and keeps one for its result.
+                self.close()
+                key = f"vastpca-waiting-for-workers-{uuid.uuid4().hex}"
+                self._demand = self.client.submit(abs, 0, key=key)
         newcomers = sorted(threads.keys() - self._threads.keys())
         versions = self._run(newcomers, *_VERSION_PROBE, callback_timeout=self.timeout)
         for address, version in versions.items():
@@ -145,7 +158,7 @@ class WorkerPool:
         self._threads = {worker: threads[worker] for worker in sorted(threads) if worker in known}
         return self._threads
 
-    def _outcomes(self, payload: bytes, workers: list[str]) -> dict[str, Any]:
+    def _outcomes(self, payload: Pickled, workers: list[str]) -> dict[str, Any]:
         values, errors = {}, {}
         for worker, answer in self._run(workers, remote.outcome, payload).items():
             value, error = (None, answer) if isinstance(answer, Exception) else pickle.loads(answer)

@@ -1,22 +1,25 @@
-"""The functions that run on a cluster's workers and scheduler."""
+"""The functions that run on a cluster's workers."""
 
 import asyncio
+import io
+import pickle
 import socket
 import threading
-from dataclasses import dataclass
-from functools import lru_cache
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import cloudpickle
 import dask
-from distributed import get_worker
+from distributed import Reschedule, get_client, get_worker, secede
 
 from vastpca.runtime import machine
-from vastpca.runtime.base import unpickled
-from vastpca.runtime.block_cache import BlockCache
 
 # The share of the way to Dask's first intervention that a plan may go.
 _MARGIN = 0.95
+_UNPICKLING = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -29,81 +32,167 @@ class Capacity:
 
 
 def capacity(dask_worker: Any) -> Capacity:
-    held, manager = machine.resident(), dask_worker.memory_manager
-    memory = None
-    if limit := manager.memory_limit:
-        terminate = dask.config.get("distributed.worker.memory.terminate")
-        shares = [manager.memory_spill_fraction, manager.memory_pause_fraction, terminate, 1]
-        if manager.memory_target_fraction:  # This one counts task results only.
-            shares.append(manager.memory_target_fraction + held / limit)
+    held, memory = machine.resident(), None
+    if limit := dask_worker.memory_manager.memory_limit:
+        settings = dask.config.get("distributed.worker.memory")
+        shares = [settings["spill"], settings["pause"], settings["terminate"], 1]
+        if settings["target"]:  # This one counts task results only.
+            shares.append(settings["target"] + held / limit)
         memory = int(_MARGIN * limit * min(share for share in shares if share))
     threads = dask_worker.state.nthreads
     return Capacity(socket.gethostname(), threads, held, memory, machine.allowance(None))
 
 
-async def outcome(payload: bytes) -> bytes:
-    """What a pickled function returns or raises, found without stalling the worker's heartbeat."""
+class Pickled:
+    """A value that travels as bytes, and is unpickled inside the task that uses it, under a lock.
+
+    Unpickling imports libraries. On a new worker several threads do that at once, and threads that
+    enter one package by different modules can leave it half loaded for good.
+    """
+
+    def __init__(self, payload: bytes, submits_tasks: bool) -> None:
+        self._payload, self.submits_tasks = payload, submits_tasks
+
+    @classmethod
+    def of(cls, value: Any) -> "Pickled":
+        pickler = _Pickler(file := io.BytesIO())
+        pickler.dump(value)
+        return cls(file.getvalue(), pickler.submits_tasks)
+
+    def __reduce__(self) -> tuple[type, tuple[bytes, bool]]:
+        return Pickled, (self._payload or cloudpickle.dumps(self._value), self.submits_tasks)
+
+    def load(self) -> Any:
+        with _UNPICKLING:
+            if self._payload:
+                self._value = pickle.loads(self._payload)
+                self._payload = b""  # It may hold a matrix that the caller had in memory.
+        return self._value
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Notices a source that computes its values on the cluster, however deep it lies in views."""
+
+    submits_tasks = False
+
+    def reducer_override(self, value: Any) -> Any:
+        self.submits_tasks |= getattr(type(value), "submits_tasks", False)
+        return super().reducer_override(value)
+
+
+async def outcome(function: Pickled) -> bytes:
+    """What a function returns or raises, found without stalling the worker's heartbeat."""
 
     def attempt() -> bytes:
         try:
-            return cloudpickle.dumps((unpickled(payload)(), None))
+            return cloudpickle.dumps((function.load()(), None))
         except Exception as error:
             return cloudpickle.dumps((None, error))
 
     return await asyncio.to_thread(attempt)
 
 
-class CacheTag(NamedTuple):
-    key: str
-    size: int
-    home: str  # the worker that has room for it
+def call(function: Pickled) -> Any:
+    _free_thread_for(function)
+    return function.load()()
 
 
-def new_cache(tag: CacheTag) -> BlockCache | None:
-    """If its worker dies, Dask makes the cache again on another, which has no room for it."""
-    return BlockCache(tag.size) if get_worker().address == tag.home else None
+def _free_thread_for(function: Pickled) -> None:
+    """A task that waits for other tasks must leave the worker's thread pool to them."""
+    if function.submits_tasks:
+        get_client()
+        secede()
 
 
-def run_node(node: Any, keys: list[Any], *values: Any) -> Any:
-    """A graph's node, given the values of its dependencies."""
-    with machine.one_blas_thread():
-        return node(dict(zip(keys, values, strict=True)))
+@dataclass
+class _RunState:
+    """What one worker holds for one run, for as long as a lease or a task uses it."""
+
+    users: int = 0
+    leases: int = 0
+    kept: Any = None
+    slots: dict[int, threading.Semaphore] = field(default_factory=dict)
 
 
-def run_partition(
-    node: Any, keys: list[Any], cache: CacheTag | None, threads: int, *values: Any
-) -> Any:
-    """The same for a partition, which Dask may move to another worker, or repeat."""
-    here, inputs = get_worker().address, dict(zip(keys, values, strict=True))
-    if cache and (here != cache.home or inputs.get(cache.key) is None):
-        # Cached tiles round differently, so the task needs a cache even if it keeps nothing.
-        inputs[cache.key] = BlockCache(cache.size)
-        inputs[cache.key].tiles = _KeepsNothing()
-    with _slots(here, node.key[0], threads):
-        return run_node(node, list(inputs), *inputs.values())
+_STATES: dict[tuple[str, str], _RunState] = {}  # by run and worker, as workers may share a process
+_STATES_LOCK = threading.RLock()
 
 
-class _KeepsNothing(dict):
-    def __setitem__(self, key: Any, value: Any) -> None:
-        pass
+@contextmanager
+def _state_of(run: str, worker: str) -> Iterator[_RunState]:
+    with _STATES_LOCK:
+        state = _STATES.setdefault((run, worker), _RunState())
+        state.users += 1
+    try:
+        yield state
+    finally:
+        with _STATES_LOCK:
+            state.users -= 1
+            if not state.users and _STATES.pop((run, worker)).kept is not None:
+                state.kept.close()
 
 
-@lru_cache(maxsize=64)
-def _slots(worker: str, of_pass: str, threads: int) -> threading.Semaphore:
-    return threading.Semaphore(threads)
+class Lease:
+    """A task's result that keeps the run's state on this worker. A copy of it keeps nothing.
 
-
-def forget_dead_workers(dask_scheduler: Any) -> None:
-    """Let our tasks that prefer a dead worker run on any other.
-
-    Dask does so itself while some worker is running. If for a moment none is, it parks such a
-    task until the dead address returns, whatever `allow_other_workers` says.
+    Dask frees a result when its client releases it or dies, and when memory runs short.
     """
-    scheduler, parked = dask_scheduler, {}
-    for task in scheduler.tasks.values():
-        preferred = task.worker_restrictions if task.prefix.name.startswith("vastpca") else None
-        if preferred and scheduler.workers.keys().isdisjoint(preferred):
-            task.worker_restrictions = None
-            if task.state == "no-worker" and scheduler.running:
-                parked[task.key] = "processing"
-    scheduler.transitions(parked, stimulus_id="vastpca-forget-dead-workers")
+
+    def __init__(self, run: str) -> None:
+        held = ExitStack()
+        state = held.enter_context(_state_of(run, get_worker().address))
+        state.leases += 1
+        held.callback(lambda: setattr(state, "leases", state.leases - 1))
+        weakref.finalize(self, held.close)
+
+
+def with_kept(run: str, function: Callable[[Any], Any]) -> dict[str, Any]:
+    """The function's value for the kept object of each worker in this process."""
+    values = {}
+    for worker in [worker for other, worker in list(_STATES) if other == run]:
+        with _state_of(run, worker) as state:
+            if state.kept is not None:
+                values[worker] = function(state.kept)
+    return values
+
+
+class Pass(NamedTuple):
+    """What all the tasks of a pass share."""
+
+    run: str
+    task: Callable[[slice, Any], Any]
+    merge: Callable[[Any, Any], Any]
+    factory: Callable[[], Any] | None
+    threads: int
+
+
+class Visit(NamedTuple):
+    partition: slice
+    worker: str
+    leased: bool
+
+
+Partial = tuple[Any, list[Visit]]
+
+
+def run_partition(partition: slice, planned_for: str, shared: Pickled) -> Partial:
+    run, task, _, factory, threads = shared.load()
+    here = get_worker().address
+    with _state_of(run, here) as state:
+        if not (leased := state.leases > 0) and here != planned_for:
+            raise Reschedule  # Dask moved the task to a worker that has not passed the checks.
+        _free_thread_for(shared)
+        with _STATES_LOCK:
+            slots = state.slots.setdefault(threads, threading.Semaphore(threads))
+            if factory and state.kept is None:
+                state.kept = factory()
+        with slots, machine.one_blas_thread():
+            if leased and not state.leases:
+                raise Reschedule  # The run may have ended while this task waited for its turn.
+            value = task(partition, state.kept)
+        return value, [Visit(partition, here, state.leases > 0)]
+
+
+def run_merge(shared: Pickled, first: Partial, second: Partial) -> Partial:
+    with machine.one_blas_thread():
+        return shared.load().merge(first[0], second[0]), first[1] + second[1]
