@@ -50,7 +50,8 @@ def test_chunks_are_decoded_without_h5py(tmp_path, compiled, dtype, pipeline):
     values, storage = numbers(X.shape, dtype), GZIP if pipeline else {"chunks": (16, 7)}
     with h5py.File(written(tmp_path / "x.h5", values, **storage)) as file:
         out = np.empty((30, 22), dtype)
-        assert decode(file["X"], pipeline, compiled, np.s_[5:35, 3:25], out, Buffers())
+        chunks = file["X"].id.read_direct_chunk, file["X"].chunks
+        assert decode(*chunks, pipeline, compiled, np.s_[5:35, 3:25], out, Buffers())
     np.testing.assert_array_equal(out, values[5:35, 3:25])
 
 

@@ -3,7 +3,6 @@ import os
 import shutil
 
 import numcodecs
-import numpy as np
 import pytest
 import zarr
 from hypothesis import example, given, settings
@@ -12,7 +11,6 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Transpos
 
 from tests.reading import DTYPES, assert_reads, numbers, opened, shapes_and_chunks, whole
 from vastpca.errors import InputError
-from vastpca.kernels.buffers import Buffers
 from vastpca.sources.zarr import ZarrSource
 
 X = numbers((40, 30))
@@ -68,13 +66,11 @@ def test_any_grid_and_type(tmp_path, layout, dtype, storage):
     assert_reads(source_of(written(tmp_path / "x", values, layout[1], **PLAIN[storage])), values)
 
 
-@pytest.mark.parametrize("storage", PLAIN)
-def test_plain_chunks_are_decoded_without_zarr_python(tmp_path, storage):
-    source = source_of(written(tmp_path / "x", **PLAIN[storage]))
-    out = np.empty((10, 7), source.stored)
-    assert source.direct
-    assert source._decode(np.s_[10:20, 23:30], out, Buffers())
-    np.testing.assert_array_equal(out, X[10:20, 23:])
+@pytest.mark.parametrize("storage", [*PLAIN, "sharded", "sharded blosc"])
+def test_plain_chunks_are_decoded_without_zarr_python(tmp_path, monkeypatch, storage):
+    source = source_of(written(tmp_path / "x", **ALL[storage]))
+    monkeypatch.delattr("vastpca.sources.zarr.checked_array")
+    assert_reads(source, X)
 
 
 @pytest.mark.parametrize("storage", OTHER)

@@ -159,7 +159,7 @@ def _open_zarr(array: Any, request: Request) -> Stored:
     check_matrix("The Zarr array", node.shape, node.dtype, any(node.dimensions))
     # A store in memory cannot be half-copied, so what it lacks are chunks of fill values.
     absent = "fill" if isinstance(store, MemoryStore) else request.absent_chunks
-    source = ZarrSource(array, location, absent, keep_store)
+    source = ZarrSource(array, location, absent, keep_store=keep_store)
     return _stored(
         "Zarr array", unpacked(source, node.attrs, node.missing_fill_value), node.dimensions
     )
@@ -167,7 +167,8 @@ def _open_zarr(array: Any, request: Request) -> Stored:
 
 def _open_h5py(dataset: Any, request: Request) -> Stored:
     from vastpca.formats.containers.hdf5_nodes import Hdf5Node
-    from vastpca.sources.hdf5 import check_readable, hdf5_source
+    from vastpca.sources.hdf5 import hdf5_source
+    from vastpca.sources.hdf5_files import check_dataset
 
     if not dataset:
         raise InputError("The h5py dataset's file is closed. Keep it open, or pass its path.")
@@ -176,9 +177,11 @@ def _open_h5py(dataset: Any, request: Request) -> Stored:
     check_matrix("The h5py dataset", node.shape, node.dtype, any(node.dimensions))
     if dataset.name and _can_reopen(file, node.location):
         file.flush()
-        source = hdf5_source(dataset, node.location, request.absent_chunks, file.mode != "r")
+        source = hdf5_source(
+            dataset, node.location, request.absent_chunks, open_in_caller=file.mode != "r"
+        )
     else:
-        check_readable(dataset, "The h5py dataset", request.absent_chunks)
+        check_dataset(dataset, "The h5py dataset", request.absent_chunks)
         source = _copied(dataset, request.scratch())
     return _stored(
         "h5py dataset", unpacked(source, node.attrs, node.missing_fill_value), node.dimensions

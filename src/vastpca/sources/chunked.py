@@ -4,6 +4,7 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from vastpca.kernels.buffers import Buffers
 from vastpca.sources.arrays import converted, native
 from vastpca.sources.base import Source
 from vastpca.sources.locations import reason
+from vastpca.sources.remote import Download, Prefetcher
 
 Box: TypeAlias = tuple[slice, ...]  # a region of an array: one slice for each axis
 
@@ -21,20 +23,31 @@ PIECE_BYTES = 1 << 24
 PIECE_CHUNKS = 256
 
 
+class AbsentError(InputError):
+    """A part of an array was never written, or is gone."""
+
+
 class ChunkedSource(Source):
-    """An array of any rank as a matrix. A vector is n x 1; axes after the second are flattened."""
+    """An array of any rank as a matrix, with one row for each position along `axis`.
+
+    The other axes are flattened into the columns, in C order. A vector is n x 1.
+    """
 
     column_major = False
     """Whether a matrix's chunks hold columns, and so are quicker to copy into columns."""
+    prefetcher: Prefetcher | None = None
+    """Set by a source that fetches its chunks with `_download`."""
 
     def __init__(
-        self, name: str, extent: Sequence[int], grid: Sequence[int], stored: np.dtype
+        self, name: str, extent: Sequence[int], grid: Sequence[int], stored: np.dtype, axis: int
     ) -> None:
         self.name, self.extent, self.grid, self.stored = name, tuple(extent), tuple(grid), stored
-        self.inner = math.prod(extent[2:])
-        self.shape = (extent[0], math.prod(extent[1:]))
-        self.dtype = native(stored)
-        height, width, *_ = (*map(min, grid, extent), 1)
+        self.axis, self.dtype = axis, native(stored)
+        self.others = [size for i, size in enumerate(extent) if i != axis]
+        self.inner = math.prod(self.others[1:])
+        self.shape = (extent[axis], math.prod(self.others))
+        steps = list(map(min, grid, extent))
+        height, width = steps.pop(axis), (*steps, 1)[0]
         self.chunks = (max(1, height), max(1, width * self.inner))
         self.chunk_bytes = math.prod(grid) * stored.itemsize
 
@@ -42,24 +55,38 @@ class ChunkedSource(Source):
     def _fill(self, box: Box, out: np.ndarray, buffers: Buffers) -> None:
         """Put a box of the array into `out`, which has its shape and the stored type."""
 
+    @abstractmethod
+    def _download(self, box: Box) -> Download:
+        """The requests for the stored chunks of a box, not yet sent."""
+
+    def _box(self, rows: slice, columns: slice) -> Box:
+        first = slice(columns.start // self.inner, -(-columns.stop // self.inner))
+        sides = [first, *(slice(0, n) for n in self.others[1:])][: len(self.others)]
+        return (*sides[: self.axis], rows, *sides[self.axis :])
+
+    def prefetch(self, rows: slice, columns: slice) -> None:
+        if self.prefetcher and rows.start < rows.stop and columns.start < columns.stop:
+            with suppress(Exception):  # `read` meets the same error, and reports it.
+                self.prefetcher.announce(self._box(rows, columns), self._download)
+
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
-        first, last = columns.start // self.inner, -(-columns.stop // self.inner)
-        box = (rows, slice(first, last), *(slice(0, n) for n in self.extent[2:]))
+        box = self._box(rows, columns)
         shape = tuple(side.stop - side.start for side in box)
         if self.column_major:
             out = buffers.array(shape[::-1], self.stored).T
         else:
             out = buffers.array(shape, self.stored)
         if out.size:
-            self._fill(box[: len(self.extent)], out if self.extent[1:] else out[:, 0], buffers)
-        skipped = first * self.inner
-        values = out.reshape(shape[0], math.prod(shape[1:]))
+            self._fill(box, out, buffers)
+        width = math.prod(shape[: self.axis] + shape[self.axis + 1 :])
+        values = np.moveaxis(out, self.axis, 0).reshape(shape[self.axis], width)
+        skipped = columns.start // self.inner * self.inner
         values = values[:, columns.start - skipped : columns.stop - skipped]
         return converted(values, self.dtype, buffers["converted"])
 
     def overhead(self, height: int, width: int) -> int:
-        unconverted = width * (self.stored != self.dtype)
-        return height * (unconverted + 2 * (self.inner - 1)) * self.stored.itemsize
+        copies = (self.stored != self.dtype) + (0 < self.axis < len(self.others))
+        return height * (copies * width + 2 * (self.inner - 1)) * self.stored.itemsize
 
     def _piece_bytes(self, height: int, width: int) -> int:
         """The most decoded bytes that one request to the library covers."""
@@ -87,9 +114,8 @@ class ChunkedSource(Source):
                 raise
             except Exception as error:  # Every codec has errors of its own.
                 if len(chunks := list(split_box(piece, self.grid))) == 1:
-                    raise InputError(
-                        f"Cannot read the chunk {self._chunk_name(piece)} of {self.name}: "
-                        f"{reason(error)}. If it is damaged or truncated, copy or write it again."
+                    raise unreadable_chunk_error(
+                        self.name, self._chunk_name(piece), error
                     ) from None
                 self._fill_through(library, chunks, box, out)
 
@@ -117,16 +143,28 @@ def within(part: Box, box: Box) -> Box:
     )
 
 
-def absent_error(name: str, what: str) -> InputError:
+def unreadable_chunk_error(name: str, chunk: str, error: Exception) -> InputError:
     return InputError(
+        f"Cannot read the chunk {chunk} of {name}: {reason(error)}. "
+        "If it is damaged or truncated, copy or write the data again."
+    )
+
+
+def absent_error(name: str, what: str) -> AbsentError:
+    return AbsentError(
         f"{name} lacks {what}. A half-copied or half-written array looks like this: copy or write "
         "it again. If the absent parts stand for its fill value, pass --absent-chunks fill."
     )
 
 
-def absent_chunks_error(name: str, count: int, total: int, absent: Iterable[str]) -> InputError:
+def absent_chunks_error(name: str, count: int, total: int, absent: Iterable[str]) -> AbsentError:
     first = listing(itertools.islice(absent, 3)) + ", ..." * (count > 3)
     return absent_error(name, f"{count:,} of its {total:,} chunks (absent: {first})")
+
+
+def grid_counts(extent: Sequence[int], steps: Sequence[int]) -> list[int]:
+    """The number of chunks along each axis."""
+    return [-(-size // step) for size, step in zip(extent, steps, strict=True)]
 
 
 def grid_positions(counts: Sequence[int]) -> Iterator[tuple[int, ...]]:

@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import deflate
 import h5py
@@ -19,6 +19,8 @@ from vastpca.kernels.buffers import Buffers
 from vastpca.sources.chunked import Box, within
 
 SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+# Like h5py's `read_direct_chunk(corner, out=...)`: the filters that were skipped, and the bytes.
+ChunkReader: TypeAlias = Callable[..., tuple[int, Any]]
 
 
 @cache
@@ -38,7 +40,8 @@ def can_decode(pipeline: list[int]) -> bool:
 
 
 def decode(
-    dataset: h5py.Dataset,
+    read_chunk: ChunkReader,
+    grid: tuple[int, ...],
     pipeline: list[int],
     compiled: bool,
     box: Box,
@@ -46,12 +49,12 @@ def decode(
     buffers: Buffers,
 ) -> bool:
     """Decode a box into `out`, unless one of its chunks is unwritten, unfiltered or damaged."""
-    grid, shuffled = dataset.chunks, SHUFFLE in pipeline
+    shuffled = SHUFFLE in pipeline
     sides = [range(s.start - s.start % n, s.stop, n) for s, n in zip(box, grid, strict=True)]
     counts = [len(side) for side in sides]
     count, size = math.prod(counts), math.prod(grid) * out.itemsize
     stored = buffers["stored"].array((count * (size + size // 256 + 64),), np.uint8)
-    ends = _fetch(dataset.id, itertools.product(*sides), stored.data)
+    ends = _fetch(read_chunk, itertools.product(*sides), stored.data)
     if ends is None:
         return False
     chunks = buffers["chunks"].array((count * size,), np.uint8) if pipeline else stored[: ends[-1]]
@@ -75,12 +78,12 @@ def decode(
     return True
 
 
-def _fetch(dataset: Any, corners: Any, memory: memoryview) -> np.ndarray | None:
+def _fetch(read_chunk: ChunkReader, corners: Any, memory: memoryview) -> np.ndarray | None:
     """Put the stored chunks end to end, and say where each ends."""
     ends = [0]
     for corner in corners:
         try:
-            skipped_filters, chunk = dataset.read_direct_chunk(corner, out=memory[ends[-1] :])
+            skipped_filters, chunk = read_chunk(corner, out=memory[ends[-1] :])
         except (OSError, RuntimeError, ValueError):
             return None
         if skipped_filters:

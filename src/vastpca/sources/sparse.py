@@ -12,6 +12,7 @@ from vastpca.sources.arrays import REAL_KINDS, ArraySource, converted
 from vastpca.sources.base import Source, Values
 from vastpca.sources.pieces import concatenated
 from vastpca.sources.raw import RawSource
+from vastpca.sources.remote import HELD_BYTES
 
 PIECE_VALUES = 1 << 19  # read at once, when only part of each line is wanted
 BYTES_IN_USE = 32  # of one stored value while it is read, preprocessed and arranged
@@ -34,6 +35,7 @@ class SparseSource(Source):
     def __init__(self, name: str, vectors: Vectors, shape: tuple[int, int], format: str) -> None:
         self.name, self.vectors, self.format = name, vectors, format
         self.shape = (int(shape[0]), int(shape[1]))
+        self._indptr = vectors.indptr
         self.dtype, self.in_memory = vectors.data.dtype, vectors.data.in_memory
         lines, self.length = self._by_line(*self.shape)
         if vectors.indptr.shape[0] != lines + 1 or self.length < 0:
@@ -42,6 +44,9 @@ class SparseSource(Source):
             raise damaged(name, "its indices or indptr are not integers")
 
         pointers = self._pointers(slice(0, lines), Buffers())
+        if self.remote:  # A prefetch needs the pointers, and may not wait for them.
+            narrow = pointers.astype(np.min_scalar_type(pointers[-1]))
+            self.vectors = vectors._replace(indptr=ArraySource(narrow[:, None]))
         stored = int(pointers[-1] - pointers[0])
         self.density = stored / max(lines * self.length, 1)
         # The most values in any 1, 2, 4, ... adjacent lines, which bounds the memory of a read.
@@ -54,19 +59,34 @@ class SparseSource(Source):
     def _by_line(self, of_rows: Any, of_columns: Any) -> tuple[Any, Any]:
         return (of_rows, of_columns) if self.format == "csr" else (of_columns, of_rows)
 
+    @property
+    def remote(self) -> bool:
+        return self.vectors.data.remote
+
+    def prefetch(self, rows: slice, columns: slice) -> None:
+        for pointers in self._runs(rows, columns, Buffers()) if self.remote else ():
+            if pointers[0] < pointers[-1]:
+                for vector in self.vectors[:2]:
+                    vector.prefetch(slice(int(pointers[0]), int(pointers[-1])), slice(0, 1))
+
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:
-        lines, part = self._by_line(rows, columns)
-        pointers = self._pointers(lines, buffers["indptr"])
+        self.prefetch(rows, columns)
+        runs, part = self._runs(rows, columns, buffers["indptr"]), self._by_line(rows, columns)[1]
         if part.stop - part.start == self.length:
-            values = self._lines(pointers, buffers)
+            values = self._lines(runs[0], buffers)
         else:
-            cuts = np.arange(pointers[0], pointers[-1], self._piece())[1:]
-            bounds = [0, *np.unique(np.searchsorted(pointers, cuts)), len(pointers) - 1]
-            pieces = [
-                self._lines(pointers[a : b + 1], buffers)[:, part] for a, b in pairwise(bounds)
-            ]
-            values = concatenated(pieces, 0)
+            values = concatenated([self._lines(run, buffers)[:, part] for run in runs], 0)
         return values if self.format == "csr" else values.T
+
+    def _runs(self, rows: slice, columns: slice, buffers: Buffers) -> list[np.ndarray]:
+        """The pointers of each run of lines that is read at once."""
+        lines, part = self._by_line(rows, columns)
+        pointers = self._pointers(lines, buffers)
+        if part.stop - part.start == self.length:
+            return [pointers]
+        cuts = np.arange(pointers[0], pointers[-1], self._piece())[1:]
+        bounds = [0, *np.unique(np.searchsorted(pointers, cuts)), len(pointers) - 1]
+        return [pointers[a : b + 1] for a, b in pairwise(bounds)]
 
     def _piece(self) -> int:
         return max(PIECE_VALUES, 4 * self.vectors.data.chunks[0])
@@ -108,12 +128,15 @@ class SparseSource(Source):
             spare = most + 2 * at_once  # The pieces lie beside their concatenation.
         above_average = max(0.0, most - height * width * (self.density or 0))
         reading = sum(vector.overhead(at_once, 1) for vector in self.vectors[:2])
+        if self.remote:  # Both vectors count the bytes that one thread fetches ahead.
+            reading = max(reading - HELD_BYTES, reading // 2)
         wide_indices = at_once * 8 * (self.vectors.indices.dtype != np.int32)
         held = above_average * BYTES_IN_USE + spare * (self.dtype.itemsize + 4)
         return int(held + reading + wide_indices + 24 * count)
 
     def fingerprints(self) -> dict[str, Any]:
-        return {k: v for vector in self.vectors for k, v in vector.fingerprints().items()}
+        vectors = (*self.vectors[:2], self._indptr)
+        return {k: v for vector in vectors for k, v in vector.fingerprints().items()}
 
 
 def damaged(name: str, problem: str) -> InputError:

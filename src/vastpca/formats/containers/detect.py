@@ -14,7 +14,7 @@ def open_container(location: str, kind: str, request: Request) -> Stored:
 
             return _read(open_root(location), request)
         from vastpca.formats.containers.hdf5_nodes import Hdf5Node
-        from vastpca.sources.hdf5 import open_file
+        from vastpca.sources.hdf5_files import open_file
 
         with open_file(location) as file:
             return _read(Hdf5Node(file, location), request)

@@ -10,7 +10,8 @@ import pandas as pd
 from vastpca.errors import InputError
 from vastpca.formats.containers.nodes import Node
 from vastpca.sources.base import Source
-from vastpca.sources.hdf5 import check_readable, filters, hdf5_source
+from vastpca.sources.hdf5 import hdf5_source
+from vastpca.sources.hdf5_files import check_dataset, filters
 
 # How NetCDF marks the placeholder that it writes for a dimension without coordinates.
 PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable"
@@ -36,7 +37,7 @@ class Hdf5Node(Node):
         return np.asarray(self.raw[where])
 
     def labels(self, absent_chunks: str = "error") -> pd.Index:
-        check_readable(self.raw, str(self), absent_chunks)
+        check_dataset(self.raw, str(self), absent_chunks)
         if self.attrs.get("MATLAB_class") == "cell":  # references to arrays of UTF-16
             cells = (self.raw.file[reference][...] for reference in self.values().ravel())
             return pd.Index([c.astype("<u2").tobytes().decode("utf-16-le") for c in cells])

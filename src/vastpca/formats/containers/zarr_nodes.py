@@ -16,7 +16,8 @@ from vastpca.errors import InputError
 from vastpca.formats.containers.nodes import Node, text
 from vastpca.sources import locations
 from vastpca.sources.base import Source
-from vastpca.sources.zarr import ZarrSource, checked_array, is_listable
+from vastpca.sources.zarr import ZarrSource
+from vastpca.sources.zarr_stores import checked_array, is_listable
 
 _SETTINGS = threading.Lock()  # Warning filters and zarr's settings belong to the whole process.
 

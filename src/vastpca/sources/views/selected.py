@@ -1,7 +1,7 @@
 """A source transposed, or indexed by rows and columns in any order, and read in bounded pieces."""
 
 import hashlib
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -30,6 +30,9 @@ class Transposed(View):
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:
         return self.parent.read(columns, rows, buffers).T
+
+    def prefetch(self, rows: slice, columns: slice) -> None:
+        self.parent.prefetch(columns, rows)
 
     def overhead(self, height: int, width: int) -> int:
         return self.parent.overhead(width, height)
@@ -135,15 +138,32 @@ class Selected(View):
     def _gap(self, across: int) -> int:
         return int(GAP_BYTES / max(across * self.parent.bytes_per_cell, 1))
 
+    def _runs(self, down: Index, across: Index) -> tuple[list[_Run], list[_Run]]:
+        """Each pair of a run of rows and a run of columns is one read of the parent."""
+        height, width = _extent(down), _extent(across)
+        tall, wide = piece_shape(self.parent, height, width, PIECE_BYTES)
+        return (
+            _runs(down, self.parent.chunks[0], tall, self._gap(min(wide, width))),
+            _runs(across, self.parent.chunks[1], wide, self._gap(min(tall, height))),
+        )
+
+    def prefetch(self, rows: slice, columns: slice) -> None:
+        if not self.remote:
+            return
+        down, across = map(_wanted, self.positions, (rows, columns))
+        if isinstance(down, slice) and isinstance(across, slice):
+            self.parent.prefetch(down, across)
+            return
+        for row, column in product(*self._runs(down, across)):
+            self.parent.prefetch(row.interval, column.interval)
+
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:
         down, across = map(_wanted, self.positions, (rows, columns))
         if isinstance(down, slice) and isinstance(across, slice):
             return self.parent.read(down, across, buffers["parent"]).astype(self.dtype, copy=False)
 
-        height, width = _extent(down), _extent(across)
-        tall, wide = piece_shape(self.parent, height, width, PIECE_BYTES)
-        row_runs = _runs(down, self.parent.chunks[0], tall, self._gap(min(wide, width)))
-        column_runs = _runs(across, self.parent.chunks[1], wide, self._gap(min(tall, height)))
+        self.prefetch(rows, columns)
+        row_runs, column_runs = self._runs(down, across)
         shape = rows.stop - rows.start, columns.stop - columns.start
         if self.density is not None:
             return self._sparse(row_runs, column_runs, shape, buffers["parent"])

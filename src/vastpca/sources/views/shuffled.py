@@ -1,5 +1,6 @@
 """A matrix with the same values in each feature, and no relation between features."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources.arrays import floating
 from vastpca.sources.base import Source, View
-from vastpca.sources.chunked import split_box, within
+from vastpca.sources.chunked import Box, split_box, within
 from vastpca.sources.pieces import piece_shape
 from vastpca.sources.views.selected import transpose
 
@@ -33,17 +34,24 @@ class Shuffled(View):
         parts = -(-tall * wide // (8 * TILE_CELLS))
         self.chunks = (-(-tall // parts), wide) if tall >= wide else (tall, -(-wide // parts))
 
+    def _tiles(self, box: Box) -> Iterator[tuple[Box, Box]]:
+        """Each part of a box, with the whole tile that it lies in."""
+        for part in split_box(box, self.chunks):
+            sides = zip(part, self.chunks, self.shape, strict=True)
+            yield (
+                part,
+                tuple(slice(at := s.start // n * n, min(at + n, end)) for s, n, end in sides),
+            )
+
+    def prefetch(self, rows: slice, columns: slice) -> None:
+        for _, tile in self._tiles((rows, columns)):
+            self.parent.prefetch(*tile)
+
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:
         box = rows, columns
         out = buffers.array((rows.stop - rows.start, columns.stop - columns.start), self.dtype)
-        for part in split_box(box, self.chunks):
-            starts = [
-                side.start - side.start % n for side, n in zip(part, self.chunks, strict=True)
-            ]
-            down, across = map(
-                slice, starts, np.minimum(np.add(starts, self.chunks), self.shape).tolist()
-            )
-            out[within(part, box)] = self._tile(down, across, buffers)[within(part, (down, across))]
+        for part, tile in self._tiles(box):
+            out[within(part, box)] = self._tile(tile[0], tile[1], buffers)[within(part, tile)]
         return out
 
     def _tile(self, rows: slice, columns: slice, buffers: Buffers) -> np.ndarray:

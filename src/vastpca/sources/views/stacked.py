@@ -32,6 +32,7 @@ class Stacked(Source):
         self.shape = along(axis, self.starts[-1], across)
         self.dtype = np.result_type(*{part.dtype for part in parts})
         self.in_memory = all(part.in_memory for part in parts)
+        self._remote = any(part.remote for part in parts)
 
         # The planner estimates wasted decoding from `chunks`, so the parts count by their sizes.
         weights = lengths if any(lengths) else None
@@ -46,7 +47,9 @@ class Stacked(Source):
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:
         shape = rows.stop - rows.start, columns.stop - columns.start
-        pieces = self._pieces(*along(self.axis, rows, columns), buffers["part"])
+        self.prefetch(rows, columns)
+        shares = self._shares(rows, columns)
+        pieces = ((target, part.read(*box, buffers["part"])) for part, box, target in shares)
         if self.density is not None:
             return self._sparse(pieces, shape)
         whole = None
@@ -71,16 +74,24 @@ class Stacked(Source):
             kept.append(piece.astype(self.dtype, copy=piece.shape != shape))
         return concatenated(kept, self.axis) if kept else csr_array(shape, dtype=self.dtype)
 
-    def _pieces(self, lines: slice, across: slice, buffers: Buffers) -> Iterator[tuple[slice, Any]]:
-        """What each part holds of these rows or columns, and where that goes in the result."""
+    def _shares(self, rows: slice, columns: slice) -> Iterator[tuple[Source, Any, slice]]:
+        """Each part that a rectangle meets, its own rectangle, and where that goes."""
+        lines, across = along(self.axis, rows, columns)
         first = bisect_right(self.starts, lines.start) - 1
         for index in range(first, bisect_left(self.starts, lines.stop)):
             offset = self.starts[index]
             start, stop = max(lines.start, offset), min(lines.stop, self.starts[index + 1])
             if start < stop:
                 inside = along(self.axis, slice(start - offset, stop - offset), across)
-                target = slice(start - lines.start, stop - lines.start)
-                yield target, self.parts[index].read(*inside, buffers)
+                yield self.parts[index], inside, slice(start - lines.start, stop - lines.start)
+
+    @property
+    def remote(self) -> bool:
+        return self._remote
+
+    def prefetch(self, rows: slice, columns: slice) -> None:
+        for part, inside, _ in self._shares(rows, columns) if self.remote else ():
+            part.prefetch(*inside)
 
     def overhead(self, height: int, width: int) -> int:
         length, across = along(self.axis, height, width)
