@@ -10,6 +10,10 @@ class _FitConvertProject(TypedDict, total=False):
     """Which array, layer or genome in the file."""
     samples: Literal["rows", "columns"] | None
     """Where the samples lie, as h5py, zarr or a text editor shows the matrix."""
+    columns: str | Sequence[str] | None
+    """The columns of a table that hold values; what one * matches is the id."""
+    ignore_columns: str | Sequence[str] | None
+    """The columns of a table that hold no values."""
     sample_labels: str | None
     """The array or column that holds the sample ids."""
     feature_labels: str | None
@@ -18,6 +22,10 @@ class _FitConvertProject(TypedDict, total=False):
     """Put each file's name before its sample ids, as in run1.h5:AAAC-1."""
     sheet: Any
     """Sample annotations (CSV, TSV or xlsx), joined by sample id."""
+    feature_sheet: Any
+    """Feature annotations, such as a GEO platform file, joined by feature id."""
+    match_by: str | None
+    """Match features by this column of the feature sheets, such as symbols."""
     manifest: str | PathLike[str] | None
     """A table of inputs: a path column, and log, samples or dataset per file."""
     join: Literal["intersection", "union"] | None
@@ -32,16 +40,30 @@ class _FitConvertProject(TypedDict, total=False):
     """Take logarithms."""
 
 class _FitConvert(TypedDict, total=False):
-    normalize: float | None
-    """Scale each sample to this total."""
+    where_features: str | None
+    """Keep the features that meet this condition, such as detected >= 3."""
+    normalize: float | str | None
+    """Give each sample this total, the median one, or the same quantiles."""
     floor: float | None
     """Raise smaller values to this one, before the log."""
+    batch: str | Sequence[str] | None
+    """The sheet column whose effect is removed."""
+    protect: str | Sequence[str] | None
+    """A sheet column whose effect stays."""
+    batch_method: Literal["regress", "combat", "standardize"] | None
+    """As limma's removeBatchEffect, sva's ComBat, or z-scores."""
+    categorical: str | Sequence[str] | None
+    """A column of numbers that are codes for categories."""
+    numeric: str | Sequence[str] | None
+    """A column of whole numbers that are quantities."""
     features: Any
     """Keep the features listed in this file."""
     top_variable: int | None
     """Keep the N most variable features."""
-    variable_by: Literal["variance", "dispersion"] | None
+    variable_by: Literal["variance", "dispersion", "seurat_v3"] | None
     """Rank features by variance, or as scanpy does for counts."""
+    variable_within: str | None
+    """Rank features within each group of this sheet column."""
 
 class _Fit(TypedDict, total=False):
     transpose: bool | None
@@ -50,6 +72,12 @@ class _Fit(TypedDict, total=False):
     """Whose means to subtract."""
     scale: bool | None
     """Divide each feature by its standard deviation."""
+    scale_by: Literal["sd", "binomial"] | None
+    """The standard deviation: as measured, or as expected of dosages."""
+    clip: float | None
+    """Limit scaled values to this many standard deviations."""
+    weights: str | None
+    """Each feature's weight: a feature sheet column, or cos(latitude)."""
     variance: float | None
     """Keep the fewest components that explain this share of the variance."""
     solver: Literal["auto", "gram", "tsqr", "randomized"] | None
@@ -85,43 +113,63 @@ class _FitConvertProjectApply(TypedDict, total=False):
     timeout: float | None
     """How long to wait for a scheduler or workers."""
     scratch: str | PathLike[str] | None
-    """A folder for temporary files, which every worker can see."""
+    """A folder for temporary files; none forbids a working copy on disk."""
+    storage_options: dict[str, Any] | None
+    """A setting of object storage, for fsspec, such as anon=true."""
     quiet: bool | None
     """Show no progress."""
     overwrite: bool | None
     """Replace what vastpca wrote there before."""
+
+class _Convert(TypedDict, total=False):
+    append: bool | None
+    """Add the inputs to a store that convert wrote before."""
 
 class _Apply(TypedDict, total=False):
     client: Any
     """The Dask client to run on (default: the active one)."""
 
 class FitOptions(_FitConvertProject, _FitConvert, _Fit, _FitProject, _FitApply, _FitConvertProjectApply): ...
-class ConvertOptions(_FitConvertProject, _FitConvert, _FitConvertProjectApply): ...
+class ConvertOptions(_FitConvertProject, _FitConvert, _FitConvertProjectApply, _Convert): ...
 class ProjectOptions(_FitConvertProject, _FitProject, _FitConvertProjectApply): ...
 class ApplyOptions(_FitApply, _FitConvertProjectApply, _Apply): ...
 
 class StoredOptions(TypedDict):
     dataset: str | None
     samples: str | None
+    columns: tuple[str, ...]
+    ignore_columns: tuple[str, ...]
     sample_labels: str | None
     feature_labels: str | None
     prefix_ids: bool
-    sheet: Any
+    sheet: tuple[Any, ...]
+    feature_sheet: tuple[Any, ...]
+    match_by: str | None
     manifest: str | None
     join: str
     duplicates: str | None
     absent_chunks: str
     where: str | None
-    normalize: float | None
+    where_features: str | None
+    normalize: float | str | None
     floor: float | None
     log: str | None
+    batch: tuple[str, ...]
+    protect: tuple[str, ...]
+    batch_method: str
+    categorical: tuple[str, ...]
+    numeric: tuple[str, ...]
     features: Any
     top_variable: int | None
     variable_by: str
+    variable_within: str | None
     transpose: bool
     missing: str
     center: str
     scale: bool
+    scale_by: str
+    clip: float | None
+    weights: str | None
     n_components: int | None
     variance: float | None
     solver: str

@@ -1,12 +1,14 @@
 """Every option, declared once: flags, keyword arguments and config keys all come from here."""
 
 import difflib
+import json
 import math
 import numbers
 import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import reduce
 from typing import Any
 
 from vastpca.errors import OptionError
@@ -65,6 +67,34 @@ def _path_or_object(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _total(value: Any) -> float | str:
+    try:
+        return value if value in ("median", "quantile") else _number(0)(value)
+    except ValueError as expected:
+        raise ValueError(f"{expected}, median or quantile") from None
+
+
+def _each(parse: Callable[[Any], Any]) -> Callable[[Any], tuple]:
+    """For an option that may be given once or several times."""
+    return lambda value: tuple(map(parse, value if isinstance(value, list | tuple) else [value]))
+
+
+def _settings(value: Any) -> dict[str, Any]:
+    """A table, or KEY=VALUE words in which a dot in the key nests."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    table: dict[str, Any] = {}
+    for word in _each(_text)(value):
+        key, equals, text = word.partition("=")
+        if not (key and equals):
+            raise ValueError("KEY=VALUE")
+        *outer, last = key.split(".")
+        inner = reduce(lambda level, name: level.setdefault(name, {}), outer, table)
+        switch = {"true": True, "false": False}.get(text.lower(), text)
+        inner[last] = json.loads(text) if text.startswith(("{", "[")) else switch
+    return table
+
+
 def _table(value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise ValueError("a table of settings")
@@ -84,10 +114,16 @@ class Spec:
     on_command_line: bool = True
     # Filling, centring and scaling belong to a fit: converted values must stand alone.
     converts: bool = True
+    repeats: bool = False
+    common: bool = False  # It leads the help.
+    needs: str | None = None  # the option without which it would do nothing
+    flag: str | None = None  # if that is not its name
+    secret: bool = False  # Its value is never shown.
 
 
 def _option(default: Any, group: str, help: str, *args: Any, **kwargs: Any) -> Any:
-    return field(default=default, metadata={"spec": Spec(group, help, *args, **kwargs)})
+    spec = Spec(group, help, *args, **kwargs)
+    return field(default=default, repr=not spec.secret, metadata={"spec": spec})
 
 
 @dataclass(frozen=True)
@@ -99,16 +135,28 @@ class Options:
         None, "input", "which array, layer or genome in the file", metavar="PATH")
     samples: str | None = _option(
         None, "input", "where the samples lie, as h5py, zarr or a text editor shows the matrix",
-        choices=AXES)
+        choices=AXES, common=True)
+    columns: tuple[str, ...] = _option(
+        (), "input", "the columns of a table that hold values; what one * matches is the id",
+        _each(_text), "GLOB", repeats=True)
+    ignore_columns: tuple[str, ...] = _option(
+        (), "input", "the columns of a table that hold no values", _each(_text), "GLOB",
+        repeats=True)
     sample_labels: str | None = _option(
         None, "input", "the array or column that holds the sample ids", metavar="NAME")
     feature_labels: str | None = _option(
         None, "input", "the array or column that holds the feature ids", metavar="NAME")
     prefix_ids: bool = _option(
         False, "input", "put each file's name before its sample ids, as in run1.h5:AAAC-1", _switch)
-    sheet: Any = _option(
-        None, "input", "sample annotations (CSV, TSV or xlsx), joined by sample id",
-        _path_or_object, "FILE")
+    sheet: tuple[Any, ...] = _option(
+        (), "input", "sample annotations (CSV, TSV or xlsx), joined by sample id",
+        _each(_path_or_object), "FILE", repeats=True, common=True)
+    feature_sheet: tuple[Any, ...] = _option(
+        (), "input", "feature annotations, such as a GEO platform file, joined by feature id",
+        _each(_path_or_object), "FILE", repeats=True)
+    match_by: str | None = _option(
+        None, "input", "match features by this column of the feature sheets, such as symbols",
+        metavar="COLUMN")
     manifest: str | None = _option(
         None, "input", "a table of inputs: a path column, and log, samples or dataset per file",
         metavar="FILE")
@@ -124,18 +172,41 @@ class Options:
     where: str | None = _option(
         None, "input", "keep the samples whose sheet row meets this condition", metavar="EXPR")
 
-    normalize: float | None = _option(
-        None, "preprocessing", "scale each sample to this total", _number(0), "TOTAL")
+    where_features: str | None = _option(
+        None, "preprocessing", "keep the features that meet this condition, such as detected >= 3",
+        metavar="EXPR")
+    normalize: float | str | None = _option(
+        None, "preprocessing", "give each sample this total, the median one, or the same quantiles",
+        _total, "TOTAL|median|quantile", common=True)
     floor: float | None = _option(
         None, "preprocessing", "raise smaller values to this one, before the log", _number(), "X")
-    log: str | None = _option(None, "preprocessing", "take logarithms", choices=LOGS)
+    log: str | None = _option(None, "preprocessing", "take logarithms", choices=LOGS, common=True)
+    batch: tuple[str, ...] = _option(
+        (), "batch correction", "the sheet column whose effect is removed", _each(_text), "COLUMN",
+        repeats=True)
+    protect: tuple[str, ...] = _option(
+        (), "batch correction", "a sheet column whose effect stays", _each(_text), "COLUMN",
+        repeats=True, needs="batch")
+    batch_method: str = _option(
+        "regress", "batch correction", "as limma's removeBatchEffect, sva's ComBat, or z-scores",
+        choices=("regress", "combat", "standardize"), needs="batch")
+    categorical: tuple[str, ...] = _option(
+        (), "batch correction", "a column of numbers that are codes for categories", _each(_text),
+        "COLUMN", repeats=True, needs="batch")
+    numeric: tuple[str, ...] = _option(
+        (), "batch correction", "a column of whole numbers that are quantities", _each(_text),
+        "COLUMN", repeats=True, needs="batch")
     features: Any = _option(
         None, "preprocessing", "keep the features listed in this file", _path_or_object, "FILE")
     top_variable: int | None = _option(
-        None, "preprocessing", "keep the N most variable features", _integer(1), "N")
+        None, "preprocessing", "keep the N most variable features", _integer(1), "N",
+        common=True)
     variable_by: str = _option(
         "variance", "preprocessing", "rank features by variance, or as scanpy does for counts",
-        choices=("variance", "dispersion"))
+        choices=("variance", "dispersion", "seurat_v3"), needs="top_variable")
+    variable_within: str | None = _option(
+        None, "preprocessing", "rank features within each group of this sheet column",
+        metavar="COLUMN", needs="top_variable")
     transpose: bool = _option(
         False, "preprocessing", "take features as the points and samples as the dimensions",
         _switch, converts=False)
@@ -147,11 +218,20 @@ class Options:
         choices=("features", "samples", "both", "none"), converts=False)
     scale: bool = _option(
         False, "preprocessing", "divide each feature by its standard deviation", _switch,
-        converts=False)
+        converts=False, common=True)
+    scale_by: str = _option(
+        "sd", "preprocessing", "the standard deviation: as measured, or as expected of dosages",
+        choices=("sd", "binomial"), converts=False)
+    clip: float | None = _option(
+        None, "preprocessing", "limit scaled values to this many standard deviations", _number(0),
+        "X", converts=False, needs="scale")
+    weights: str | None = _option(
+        None, "preprocessing", "each feature's weight: a feature sheet column, or cos(latitude)",
+        metavar="COLUMN|coslat", converts=False)
 
     n_components: int | None = _option(
         None, "solver", f"how many components (default: {DEFAULT_COMPONENTS}, or all that exist)",
-        _integer(1), "N", short="-k")
+        _integer(1), "N", short="-k", common=True)
     variance: float | None = _option(
         None, "solver", "keep the fewest components that explain this share of the variance",
         _number(0, 1), "FRACTION")
@@ -162,7 +242,8 @@ class Options:
     seed: int = _option(0, "solver", "the seed of the random start", _integer(0), "N")
 
     memory: int | None = _option(
-        None, "resources", "the peak memory of the process, such as 4GB", _size, "SIZE")
+        None, "resources", "the peak memory of the process, such as 4GB", _size, "SIZE",
+        common=True)
     threads: int | None = _option(
         None, "resources", "local threads (default: one a core)", _integer(1), "N")
     workers: int | None = _option(
@@ -176,15 +257,20 @@ class Options:
     timeout: float = _option(
         60.0, "resources", "how long to wait for a scheduler or workers", _number(0), "SECONDS")
     scratch: str | None = _option(
-        None, "resources", "a folder for temporary files, which every worker can see",
-        metavar="DIR")
+        None, "resources", "a folder for temporary files; none forbids a working copy on disk",
+        metavar="DIR|none")
+    storage_options: dict[str, Any] | None = _option(
+        None, "resources", "a setting of object storage, for fsspec, such as anon=true", _settings,
+        "KEY=VALUE", repeats=True, flag="--storage-option", secret=True)
     quiet: bool = _option(False, "resources", "show no progress", _switch)
 
     output: str | None = _option(
-        None, "writing", "the Zarr store to write", metavar="PATH", short="-o")
+        None, "writing", "the Zarr store to write", metavar="PATH", short="-o", common=True)
     overwrite: bool = _option(False, "writing", "replace what vastpca wrote there before", _switch)
     resume: bool = _option(
         False, "writing", "continue a run that was stopped", _switch, converts=False)
+    append: bool = _option(
+        False, "appending", "add the inputs to a store that convert wrote before", _switch)
     # fmt: on
 
     @classmethod
@@ -198,11 +284,29 @@ class Options:
         for rivals in EXCLUSIVE:
             if len(clash := [flag(name) for name in rivals if name in chosen]) > 1:
                 raise OptionError(f"{' and '.join(clash)} exclude each other. Give one of them.")
+        if "scale_by" in chosen and (chosen["scale_by"] != "sd" or "scale" not in chosen):
+            chosen["scale"] = True
+        for name, value in chosen.items():
+            if (
+                (needs := SPECS[name].needs)
+                and value != getattr(cls, name)
+                and not chosen.get(needs)
+            ):
+                raise OptionError(
+                    f"{flag(name)} does nothing without {flag(needs)}. Add that, or leave it out."
+                )
         return cls(**chosen)
+
+    def paths(self, *names: str) -> list[str]:
+        """The locations among the values of these options."""
+        values = ((getattr(self, name), SPECS[name].repeats) for name in names)
+        items = (item for value, repeats in values for item in (value if repeats else [value]))
+        return [item for item in items if isinstance(item, str)]
 
 
 SPECS: dict[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
-PATH_OPTIONS = ("sheet", "manifest", "features", "scheduler_file", "scratch", "output")
+READ_OPTIONS = ("sheet", "feature_sheet", "manifest", "features")
+PATH_OPTIONS = (*READ_OPTIONS, "scheduler_file", "scratch", "output")
 CONVERT_OPTIONS = tuple(
     name for name, spec in SPECS.items() if spec.converts and spec.group != "solver"
 )
@@ -219,7 +323,7 @@ EXCLUSIVE = (("n_components", "variance"), ("scheduler", "scheduler_file", "work
 
 def flag(name: str) -> str:
     """The command-line spelling of an option."""
-    return "--" + name.replace("_", "-")
+    return (name in SPECS and SPECS[name].flag) or "--" + name.replace("_", "-")
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -229,4 +333,5 @@ def _checked(name: str, value: Any) -> Any:
             raise ValueError("one of " + ", ".join(spec.choices))
         return spec.parse(value)
     except ValueError as expected:
-        raise OptionError(f"{flag(name)} is {value!r}, but must be {expected}.") from None
+        shown = "" if spec.secret else f" is {value!r}, but"
+        raise OptionError(f"{flag(name)}{shown} must be {expected}.") from None

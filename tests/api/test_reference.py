@@ -10,6 +10,8 @@ from scripts import reference
 from vastpca.api.keywords import sentence
 from vastpca.options import CONVERT_OPTIONS, SPECS
 
+OF_FIT = sorted(SPECS.keys() - {"append"})
+
 
 @pytest.mark.parametrize("path", reference.FILES)
 def test_generated_files_are_current(path):
@@ -18,7 +20,7 @@ def test_generated_files_are_current(path):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("fit", SPECS), ("inspect", SPECS), ("convert", CONVERT_OPTIONS)]
+    ("name", "options"), [("fit", OF_FIT), ("inspect", OF_FIT), ("convert", CONVERT_OPTIONS)]
 )
 def test_help_and_the_signature_show_every_option(name, options):
     function = getattr(vastpca, name)

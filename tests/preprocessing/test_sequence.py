@@ -23,7 +23,6 @@ STEPS = st.fixed_dictionaries(
         "log": st.sampled_from(["log2p1", "log1p"]),
         "features": st.just([0, 2, 3, 4, 6, 7, 8]),
         "top_variable": st.just(6),
-        "variable_by": st.just("dispersion"),
         "transpose": st.just(True),
         "missing": st.sampled_from(["drop", "lowrank"]),
         "scale": st.just(True),

@@ -78,7 +78,9 @@ def _working_copy(copy: Any) -> list[str]:
         return []
     places = {"memory": "in memory", "disk": "on disk"}
     sizes = " and ".join(f"{size_text(copy[key])} {at}" for key, at in places.items() if copy[key])
-    return [f"Source read {copy['source_reads']:.1f} times" + f"; working copy of {sizes}" * bool(sizes)]
+    return [
+        f"Source read {copy['source_reads']:.1f} times" + f"; working copy of {sizes}" * bool(sizes)
+    ]
 
 
 def _projection(record: Record) -> list[str]:

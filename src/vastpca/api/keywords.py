@@ -49,7 +49,7 @@ KEYWORDS = {name: _keyword(name, kind) for name, kind in typing.get_type_hints(O
 KEYWORDS["client"] = Keyword(Any, None, "the Dask client to run on (default: the active one)")
 # What each `**options` holds. The functions name `n_components` and `output` themselves.
 OPTION_SETS = {
-    "FitOptions": [name for name in SPECS if name != "n_components"],
+    "FitOptions": [name for name in SPECS if name not in ("n_components", "append")],
     "ConvertOptions": [name for name in CONVERT_OPTIONS if name != "output"],
     "ProjectOptions": [name for name in PROJECT_OPTIONS if name != "output"],
     "ApplyOptions": ["client", *(name for name in APPLY_OPTIONS if name != "output")],

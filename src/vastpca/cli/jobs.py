@@ -10,7 +10,7 @@ from vastpca.config import load_config
 from vastpca.errors import OptionError
 from vastpca.options import CONVERT_OPTIONS
 
-_FIT_GROUPS = ("input", "preprocessing", "solver", "resources")
+_FIT_GROUPS = ("input", "preprocessing", "batch correction", "solver", "resources")
 
 
 def register(commands: Any) -> None:
@@ -29,7 +29,10 @@ def register(commands: Any) -> None:
 
 def _command(commands: Any, name: str, purpose: str, run: Any) -> argparse.ArgumentParser:
     parser = commands.add_parser(
-        name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
+        name,
+        usage="%(prog)s INPUT... [options]",
+        help=purpose,
+        description=f"{purpose[0].upper()}{purpose[1:]}.",
     )
     parser.add_argument("inputs", nargs="*", metavar="INPUT", help="a file, store, glob or URL")
     parser.add_argument("--config", metavar="JOB.toml", help="inputs and options; flags win")

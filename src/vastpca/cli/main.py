@@ -11,12 +11,13 @@ from typing import NoReturn
 
 from vastpca import __version__
 from vastpca.cli import applying, figures, jobs, questions
+from vastpca.cli.arguments import Parser
 from vastpca.errors import VastPCAError
 from vastpca.options import Options
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="vastpca", description="PCA for data larger than memory, on threads or a Dask cluster."
     )
     parser.add_argument("--version", action="version", version=f"vastpca {__version__}")

@@ -50,10 +50,10 @@ def open_dataset(
     """
     inputs = resolve_inputs(data, options)
     sheet = None
-    if options.sheet is not None:
+    if options.sheet:
         from vastpca.collection.sheets import read_sheet
 
-        sheet = read_sheet(options.sheet)
+        sheet = read_sheet(*options.sheet)
 
     def count_samples(ids: pd.Index) -> int:
         return max(sheet.matches(ids) if sheet else 0, int(ids.isin(known_samples).sum()))

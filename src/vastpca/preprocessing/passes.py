@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
-from vastpca.errors import BudgetError
+from vastpca.errors import BudgetError, RangeError
 from vastpca.kernels.block import Standardization
+from vastpca.kernels.buffers import Buffers
 from vastpca.planning.planner import plan_statistics
 from vastpca.runtime.base import Resources, Runtime
 from vastpca.runtime.progress import size_text
@@ -16,13 +19,43 @@ from vastpca.store.publishing import OutputTransaction
 from vastpca.store.result import create_array
 from vastpca.streaming.checkpoints import Checkpoints
 from vastpca.streaming.matrix import StreamedMatrix
+from vastpca.streaming.partitioning import Partitioning
 from vastpca.streaming.products import Product, ProductPass
 from vastpca.streaming.profile import Profile, Standardizer
-from vastpca.streaming.reader import Reader
+from vastpca.streaming.reader import Reader, refuse_cell
 
 FLOAT64 = np.dtype(np.float64)
 _MAX_ITERATIONS, _TOLERANCE = 30, 1e-6  # of conjugate gradients
 _FACTOR_COPIES = 7
+
+
+# From a block's values, samples and features: an array with a row a sample, and one a feature.
+Measure = Callable[[Any, slice, slice], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class _MeasurePass:
+    source: Source
+    partitioning: Partitioning
+    function: Measure
+
+    def __call__(self, partition: slice, _: Any) -> list[np.ndarray]:
+        buffers, blocks = Buffers(), self.partitioning.blocks(partition)
+        return reduce(self.merge, (self._measured(rows, buffers) for rows in blocks))
+
+    def merge(self, first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
+        streamed = int(not self.partitioning.samples_long)
+        pairs = enumerate(zip(first, second, strict=True))
+        return [np.concatenate(two) if axis == streamed else np.add(*two) for axis, two in pairs]
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _measured(self, rows: slice, buffers: Buffers) -> list[np.ndarray]:
+        rectangle = self.partitioning.rectangle(rows)
+        found = self.function(self.source.read(*rectangle, buffers), *rectangle)
+        if not all(np.isfinite(each).all() for each in found):
+            refuse_cell(self.source, rectangle, False, buffers)
+            raise RangeError
+        return list(found)
 
 
 @dataclass(frozen=True)
@@ -44,6 +77,14 @@ class Passes:
         standardizer = Standardizer(source.shape[0], refuse_missing=refuse_missing)
         reader = Reader(source, plan.partitioning, FLOAT64, standardizer)
         return StreamedMatrix(reader, self.runtime, self.checkpoints, profile)
+
+    def measure(self, title: str, source: Source, function: Measure) -> list[np.ndarray]:
+        """Sums over all blocks of what `function` gives for the samples and for the features."""
+        cutting = plan_statistics(source, self.resources()).partitioning
+        task, size = _MeasurePass(source, cutting, function), cutting.short * source.bytes_per_cell
+        fold = partial(self.runtime.fold, bytes_per_row=size, threads=cutting.threads)
+        compute = partial(fold, title, task, cutting.partitions, task.merge)
+        return self.checkpoints.once(title, source.shape, None, compute)
 
     def multiply(
         self,
@@ -79,7 +120,7 @@ class Passes:
         )
         if task.sink and product.pieces:
             runtime.call(task.sink.write, slice(None), product.values.astype(operand.dtype))
-        return product
+        return product._replace(pieces=[task.sink]) if task.sink else product  # type: ignore[list-item]
 
     def regress(
         self,

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from vastpca.errors import OptionError, OutputError
+from vastpca.options import READ_OPTIONS
 from vastpca.store.record import Record
 
 FilePath = str | os.PathLike[str]
@@ -57,8 +58,9 @@ def protect_inputs(path: FilePath, record: Record, *others: object) -> None:
         raise OutputError(f"{path} would be part of the result, which is an input. Change -o.")
     options = record.attrs.get("options", {})
     read: list[object] = [part["name"] for part in record.attrs.get("inputs", ())]
-    read += [options.get(name) for name in ("sheet", "features", "manifest")]
-    for source in (*read, *others):
+    for given in (*map(options.get, READ_OPTIONS), *others):
+        read += given if isinstance(given, list | tuple) else [given]
+    for source in read:
         if isinstance(source, str | os.PathLike) and _lies_in(target, source) and target.exists():
             raise OutputError(f"{path} is an input, and is never replaced. Change -o.")
 

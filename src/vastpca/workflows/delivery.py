@@ -76,7 +76,7 @@ def frame_attrs(dataset: Dataset) -> dict[str, Any]:
 def origin(job: Job, dataset: Dataset, recorded: Sequence[str] = ()) -> dict[str, Any]:
     """The attributes of a store that is not a fit."""
     known = provenance(job)
-    attrs = {key: known[key] for key in ("inputs", "fingerprints", "versions")}
+    attrs = {key: known[key] for key in ("inputs", "input_locations", "fingerprints", "versions")}
     options = {name: value for name, value in known["options"].items() if name in recorded}
     return attrs | {"options": options, "notes": list(dataset.notes)}
 

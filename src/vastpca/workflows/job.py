@@ -19,7 +19,7 @@ from vastpca.collection.dataset import Dataset
 from vastpca.collection.inputs import Input, resolve_inputs
 from vastpca.collection.open import open_dataset
 from vastpca.errors import BudgetError, ClusterError, InputError, OutputError, listing
-from vastpca.options import PATH_OPTIONS, Options
+from vastpca.options import PATH_OPTIONS, READ_OPTIONS, SPECS, Options
 from vastpca.preprocessing.passes import Passes
 from vastpca.runtime.base import Resources, Runtime, ThreadRuntime
 from vastpca.runtime.choice import open_runtime
@@ -199,8 +199,14 @@ def _located(data: Any) -> Any:
 
 
 def _with_absolute_paths(options: Options) -> Options:
-    given = {name: getattr(options, name) for name in PATH_OPTIONS}
-    paths: dict[str, Any] = {k: absolute(v) for k, v in given.items() if isinstance(v, str)}
+    def located(value: Any) -> Any:
+        return absolute(value) if isinstance(value, str) else value
+
+    paths: dict[str, Any] = {}
+    for name in PATH_OPTIONS:
+        value = getattr(options, name)
+        if (name, value if isinstance(value, str) else None) != ("scratch", "none"):
+            paths[name] = tuple(map(located, value)) if SPECS[name].repeats else located(value)
     return replace(options, **paths)
 
 
@@ -230,7 +236,7 @@ def _scratch_parent(options: Options, runtime: Runtime) -> str | None:
 
 
 def _locations(inputs: list[Input], options: Options) -> list[str]:
-    named = [*(given.item for given in inputs), options.sheet, options.features, options.manifest]
+    named = [*(given.item for given in inputs), *options.paths(*READ_OPTIONS)]
     return [item for item in named if isinstance(item, str)]
 
 

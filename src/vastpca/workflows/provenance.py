@@ -13,7 +13,9 @@ from vastpca.workflows.job import Job
 
 # The options that decide the result, as opposed to where and how fast it is computed.
 RECORDED_OPTIONS = [
-    name for name, spec in SPECS.items() if spec.group in ("input", "preprocessing", "solver")
+    name
+    for name, spec in SPECS.items()
+    if spec.group in ("input", "preprocessing", "batch correction", "solver")
 ]
 _LIBRARIES = ("numpy", "scipy", "pandas", "dask", "distributed", "zarr", "h5py", "numba", "pyarrow")
 
@@ -55,6 +57,8 @@ def _locations(job: Job) -> list[dict[str, str]] | None:
 
 def _options(options: Options) -> dict[str, Any]:
     def plain(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [plain(item) for item in value]
         if isinstance(value, str):
             return redacted(value) if "://" in value else value
         return value if isinstance(value, bool | int | float) else None
@@ -65,7 +69,10 @@ def _options(options: Options) -> dict[str, Any]:
 def _command(job: Job) -> str | None:
     """None where part of the job was an object in memory, or a setting that has no flag."""
     options, inputs = job.options, _locations(job)
-    objects = any(not isinstance(x, str | None) for x in (options.sheet, options.features))
+    objects = any(
+        not isinstance(x, str | None)
+        for x in (*options.sheet, *options.feature_sheet, options.features)
+    )
     if objects or inputs is None:
         return None
     words = ["vastpca", "fit"]
@@ -74,6 +81,8 @@ def _command(job: Job) -> str | None:
             return None
         words += [entry["path"] for entry in inputs]
     for name, value in _options(options).items():
-        if value != getattr(Options, name):
+        if isinstance(value, list):
+            words += [word for item in value for word in (flag(name), item)]
+        elif value != getattr(Options, name):
             words += [flag(name)] if value is True else [flag(name), str(value)]
     return shlex.join([*words, "-o", redacted(options.output or "result.zarr")])

@@ -23,6 +23,7 @@ from vastpca.preprocessing.stage import Stage
 from vastpca.preprocessing.steps.imputation import Imputation
 from vastpca.preprocessing.steps.log import Log
 from vastpca.preprocessing.steps.scores import Scores, scores_of
+from vastpca.preprocessing.steps.standardize import Standardize
 from vastpca.sources.locations import redacted
 from vastpca.store import publishing
 from vastpca.store.publishing import OutputTransaction
@@ -41,10 +42,12 @@ def new_data(
     """A job on any data, and the steps that it needs, as `log` and `missing` amend them."""
     given, preprocessing = dict(given), Preprocessing.of(record)
     log = given.pop("log", None)
-    given["log"] = None if log == "none" else log or record.attrs["options"]["log"]
-    missing = given["missing"] = given.get("missing") or preprocessing.standardize.missing
+    given["log"] = None if log == "none" else log or record.attrs.get("options", {}).get("log")
+    if last := preprocessing.find(Standardize):  # A converted store has none.
+        given["missing"] = given.get("missing") or last.missing
     with _job(record, preprocessing, data, given, client, False, log is not None) as job:
-        yield job, _with_missing(_on_scale(job, preprocessing, log), record, missing)
+        steps = _on_scale(job, preprocessing, log)
+        yield job, _with_missing(steps, record, job.options.missing) if last else steps
 
 
 @contextmanager
@@ -97,7 +100,7 @@ def filled(stage: Stage, preprocessing: Preprocessing) -> Stage:
 
 def protect_result(job: Job, record: Record) -> None:
     """The result and what it was fitted on are inputs too, and no output may replace them."""
-    if output := job.options.output:
+    if (output := job.options.output) and not job.options.append:
         read = [entry["path"] for entry in record.attrs["input_locations"] or ()]
         read += [record.location] if record.location else []
         check = partial(publishing.check, inputs=read, overwrite=job.options.overwrite)
@@ -230,7 +233,7 @@ class _Opener:
         self, inputs: list[Input], options: Options, scratch: Scratch, memory: int, threads: int
     ) -> Dataset:
         fitted, labelled = self.attrs["options"], self.features.dtype.kind != "i"
-        known = self.attrs["input_locations"] or [{}] * len(self.attrs["inputs"])
+        known = self.attrs.get("input_locations") or [{}] * len(self.attrs["inputs"])
         counterparts = self._counterparts(inputs, known)
         if all(counterparts) and fitted["absent_chunks"] == "fill":
             options = replace(options, absent_chunks="fill")

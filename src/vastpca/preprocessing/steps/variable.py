@@ -21,7 +21,8 @@ class Variable(Selection):
             return None
         # Dispersion is a property of counts, so it is measured before the log.
         moments = (stage if by == "variance" else without_log(stage)).moments
-        ranks = moments.squares / np.maximum(moments.observed - 1, 1)
+        # As the solver will see them: a feature with two values among many gaps hardly varies.
+        ranks = moments.squares / max(len(stage.base.samples) - 1, 1)
         if by == "dispersion":
             ranks = np.nan_to_num(dispersion_rank(moments.mean, ranks), nan=-np.inf)
         return cls.of(

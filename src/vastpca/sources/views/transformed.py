@@ -9,7 +9,7 @@ import numpy as np
 from vastpca.errors import DomainError
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.tiles import with_data
-from vastpca.sources.base import Source, Values
+from vastpca.sources.base import Source, Values, View
 
 
 @dataclass(frozen=True)
@@ -34,19 +34,19 @@ class Transform:
         )
 
 
-class Transformed(Source):
+class Transformed(View):
     """Samples in rows, after each transform in turn.
 
     The result is float64: a logarithm turns a large mean into a larger one beside the spread.
     """
 
     def __init__(self, source: Source, transforms: Sequence[Transform]) -> None:
-        self._source, self._transforms = source, transforms
+        self.parent, self._transforms = source, transforms
         self.shape, self.chunks, self.dtype = source.shape, source.chunks, np.dtype(np.float64)
         self.density = source.density if all(each.keeps_zero for each in transforms) else None
 
     def read(self, rows: slice, columns: slice, buffers: Buffers) -> Values:
-        values: Any = self._source.read(rows, columns, buffers["untransformed"])
+        values: Any = self.parent.read(rows, columns, buffers["untransformed"])
         if self.density is None:
             dense = values if isinstance(values, np.ndarray) else values.toarray()
             values = buffers.like(dense, self.dtype)
@@ -66,10 +66,7 @@ class Transformed(Source):
 
     def overhead(self, height: int, width: int) -> int:
         # The values as stored, and room for a second float64 copy while converting.
-        per_cell = self._source.bytes_per_cell + (0 if self.density is None else 12 * self.density)
-        densifies = self.density is None and self._source.density is not None
-        per_cell += self._source.dtype.itemsize if densifies else 0
-        return self._source.overhead(height, width) + int(height * width * per_cell)
-
-    def fingerprints(self) -> dict[str, Any]:
-        return self._source.fingerprints()
+        per_cell = self.parent.bytes_per_cell + (0 if self.density is None else 12 * self.density)
+        densifies = self.density is None and self.parent.density is not None
+        per_cell += self.parent.dtype.itemsize if densifies else 0
+        return self.parent.overhead(height, width) + int(height * width * per_cell)
