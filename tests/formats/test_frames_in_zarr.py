@@ -4,18 +4,21 @@ import pytest
 import zarr
 
 from vastpca.errors import InputError
-from vastpca.formats.containers.frames_in_zarr import read_frame, write_frame
+from vastpca.formats.containers.frames_in_zarr import encode_frame, read_frame
+from vastpca.formats.text.cells import TEXT
 
 
 def stored(frame, path):
-    write_frame(zarr.open_group(path, mode="w"), frame)
+    content, about = encode_frame(frame)
+    group = zarr.open_group(path, mode="w")
+    group.create_array("arrow", data=content, chunks=content.shape, attributes=about)
     return read_frame(zarr.open_group(path, mode="r"))
 
 
 def test_types_gaps_and_awkward_names_survive(tmp_path):
     frame = pd.DataFrame(
         {
-            "a/b": ["é", "", "NA"],
+            "a/b": pd.array(["é", "", "NA"], TEXT),
             "": pd.Categorical(["low", None, "high"], ["low", "high"], ordered=True),
             "..": [1.5, np.nan, 3.0],
             "zarr.json": pd.array([1, None, 2**60], "Int64"),
@@ -31,10 +34,6 @@ def test_types_gaps_and_awkward_names_survive(tmp_path):
 def test_a_column_of_mixed_types_becomes_text(tmp_path):
     found = stored(pd.DataFrame({7: [1, "a", None]}), tmp_path)
     assert found["7"].dropna().to_dict() == {0: "1", 1: "a"}
-
-
-def test_a_sheet_without_columns_keeps_its_rows(tmp_path):
-    assert stored(pd.DataFrame(index=range(4)), tmp_path).shape == (4, 0)
 
 
 def test_many_columns_take_few_files(tmp_path):

@@ -1,7 +1,6 @@
 import os
 import pickle
 import sys
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -10,8 +9,9 @@ import pytest
 import zarr
 
 from tests.store.records import begin, fill, publish, value_at
-from vastpca.errors import InputError, OptionError, OutputError
+from vastpca.errors import OptionError, OutputError
 from vastpca.runtime.processes import this_process
+from vastpca.store.paths import StorePath
 from vastpca.store.publishing import check
 
 DEAD = this_process() | {"started": 0}
@@ -32,15 +32,16 @@ def test_replacing_needs_overwrite_and_leaves_nothing_else(output):
     assert list(output.parent.iterdir()) == [output]
 
 
-@pytest.mark.parametrize("kind", ["file", "folder", "zarr", "added to ours"])
+@pytest.mark.parametrize("kind", ["file", "folder", "zarr", "added to ours", "added deep"])
 def test_what_others_wrote_is_never_replaced(output, kind):
-    if kind == "added to ours":
+    if kind.startswith("added"):
         publish(output, 1)
     elif kind == "zarr":
         zarr.open_group(output, mode="w")
     elif kind == "folder":
         output.mkdir()
     theirs = output if kind == "file" else output / "notes.txt"
+    theirs = output / "scores/notes.txt" if kind == "added deep" else theirs
     theirs.write_text("mine")
     with pytest.raises(OutputError, match="vastpca did not write"):
         begin(output, overwrite=True)
@@ -154,17 +155,18 @@ def killed_at(step, action):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_kill_at_any_step_of_publishing_loses_nothing(output):
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_a_kill_at_any_step_of_publishing_loses_nothing(output, monkeypatch, can_exchange):
+    if not can_exchange:
+        monkeypatch.setattr(StorePath, "exchange", lambda *_: False)
     publish(output, 1)
     seen = []
-    for step in (*range(8), 25, 1000):
+    for step in (*range(7), 25, 1000):
         transaction = fill(begin(output, overwrite=True, owner=DEAD), 2)
         killed = killed_at(step, transaction.publish)
-        seen.append(None)
-        with suppress(InputError):
-            seen[-1] = value_at(output)
+        seen.append(value_at(output))
         begin(output, overwrite=True).discard()
-        assert value_at(output) == (seen[-1] or 1)
+        assert value_at(output) == seen[-1]
         publish(output, 1, overwrite=True)
     assert not killed
-    assert list(dict.fromkeys(seen)) == [1, None, 2]
+    assert list(dict.fromkeys(seen)) == [1, 2]

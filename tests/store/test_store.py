@@ -4,6 +4,7 @@ import shutil
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray
 import zarr
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from tests.store.records import LABELS, SHEET, begin, fill, publish, value_at
 from vastpca.errors import InputError, OutputError
+from vastpca.formats.text.cells import TEXT
 from vastpca.store.record import DIMENSIONS
 from vastpca.store.result import create_array, load_record, open_record, open_store, write_record
 
@@ -107,7 +109,7 @@ def test_one_component_is_read_without_the_others(output, monkeypatch):
         record.column("scores", 0)
 
 
-@pytest.mark.parametrize("file", ["scores/c.1.0", "mean/c.0", "sample/c.0", "sheet/arrow/c/0"])
+@pytest.mark.parametrize("file", ["scores/c.1.0", "mean/c.0", "sample/c.0", "sheet/arrow/c.0"])
 @pytest.mark.parametrize("damage", ["absent", "empty", "short", "flipped"])
 @pytest.mark.parametrize("opened_before", [False, True])
 def test_damage_is_an_error(tmp_path, monkeypatch, file, damage, opened_before):
@@ -181,3 +183,18 @@ def test_a_task_that_outlives_its_run_leaves_nothing(tmp_path):
     with pytest.raises(OutputError):
         array.write(slice(0, 2), np.ones((2, 2)))
     assert not list(tmp_path.iterdir())
+
+
+def test_many_labels_and_the_sheets_text_stay_in_arrow(tmp_path, monkeypatch):
+    for module in ("record", "result"):
+        monkeypatch.setattr(f"vastpca.store.{module}.LABEL_ROWS", 3)
+    transaction = begin(tmp_path / "out")
+    genes = pd.DataFrame({"symbol": ["A", None, "=B", "A"], "start": [1, 2, 3, 4]})
+    write_record(transaction, LABELS | {"sample": LABELS["sample"].astype(TEXT)}, {}, SHEET, genes)
+    transaction.publish()
+    record = open_store(tmp_path / "out")
+    pd.testing.assert_index_equal(record.samples, LABELS["sample"].astype(TEXT).rename("sample"))
+    pd.testing.assert_frame_equal(
+        record.feature_sheet, genes.astype({"symbol": TEXT}).set_axis(record.features)
+    )
+    assert list(xarray.open_zarr(tmp_path / "out")["sample"].values) == list(LABELS["sample"])

@@ -332,7 +332,7 @@ def zarr_store(location: Location, read_only: bool = True) -> "Store":
         options = _options_for(location)
         if read_only and redacted(location).endswith(".zip"):
             location, options = f"zip://::{location}", {location.partition(":")[0]: options}
-        from vastpca.sources.remote_store import RetryingStore
+        from vastpca.sources.zarr_adapters import RetryingStore
 
         return RetryingStore.from_url(location, options, read_only=read_only)
     if read_only and Path(location).is_file() and zipfile.is_zipfile(location):

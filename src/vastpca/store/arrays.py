@@ -1,16 +1,12 @@
 """Checksummed Zarr arrays that tasks fill side by side, and in which no absent chunk is a zero."""
 
-import asyncio
 import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
-import zarr
-from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
-from zarr.codecs import Crc32cCodec
 
 from vastpca.store.paths import ROOT, StorePath, read_errors, write_errors
 
@@ -38,11 +34,14 @@ class StoredArray:
         *,
         by_column: bool = False,
         compressor: Any = None,
+        attributes: dict[str, Any] | None = None,
     ) -> "StoredArray":
         """An array with one file a `block`. If one with this layout is there, it keeps its values.
 
         `by_column` makes each file a shard whose chunks hold a few columns, to be read alone.
         """
+        import zarr
+
         block = tuple(max(1, int(side)) for side in block)
         chunk = (block[0], _chunk_width(block, dtype)) if by_column else block
         is_text = dtype.kind not in "fiub"
@@ -53,19 +52,25 @@ class StoredArray:
             dtype=str if is_text else dtype.name,
             chunks=chunk,
             shards=None if chunk == block else block,
-            compressors=[*filter(None, [compressor]), Crc32cCodec()],
+            compressors=[*filter(None, [compressor]), {"name": "crc32c"}],
             fill_value=np.nan if dtype.kind == "f" else None,
             chunk_key_encoding={"name": "default", "separator": "."},
             dimension_names=dimensions,
+            attributes=attributes,
             zarr_format=3,
         )
         metadata = json.loads(files[ROOT].to_bytes())
         with write_errors(output):
-            if (path / ROOT).read_json() != metadata:
-                path.remove()
+            if (found := (path / ROOT).read_json()) != metadata:
+                if found or not path.is_remote:
+                    path.remove()
                 path.make()
                 (path / ROOT).write_json(metadata)
         return cls(path, metadata, output)
+
+    @property
+    def name(self) -> str:
+        return self.path.location.removeprefix(self.output.location + "/").rpartition("/store/")[2]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -107,7 +112,7 @@ class StoredArray:
         """Read the smallest rectangle that holds the selection, and select from that."""
         parts = index if isinstance(index, tuple) else () if index is ... else (index,)
         bounds = [_bounds(part, size) for part, size in zip(parts, self.shape, strict=False)]
-        with read_errors(self.output, self.path.name):
+        with read_errors(self.output, self.name):
             values = self._open(read_only=True)[tuple(outer for outer, _ in bounds)]
         return np.asarray(values, self.dtype)[tuple(inner for _, inner in bounds) or ...]
 
@@ -117,8 +122,12 @@ class StoredArray:
         blocks = (-(-size // side) for size, side in zip(self.shape, self.block, strict=True))
         return sum(not name.endswith(".partial") for name in found) == math.prod(blocks)
 
-    def _open(self, read_only: bool) -> zarr.Array:
-        files = zarr.storage.StorePath(_Chunks(self.path, read_only))
+    def _open(self, read_only: bool) -> Any:
+        import zarr
+
+        from vastpca.sources.zarr_adapters import ChunkFiles
+
+        files = zarr.storage.StorePath(ChunkFiles(self.path, read_only))
         config = {"write_empty_chunks": True, "order": "C"}
         return zarr.Array(zarr.AsyncArray(self.metadata, files, config))  # type: ignore
 
@@ -141,43 +150,3 @@ def _bounds(index: Any, size: int) -> tuple[slice, Any]:
     if not positions.size:
         return slice(0, 0), positions
     return slice(int(positions.min()), int(positions.max()) + 1), positions - positions.min()
-
-
-class _Chunks(Store):
-    """The chunk files of one array, for zarr-python.
-
-    Its own stores would read an absent file as the fill value, and would let a task that outlives
-    its run create the deleted folder again.
-    """
-
-    supports_writes, supports_deletes, supports_listing = True, False, False
-
-    def __init__(self, folder: StorePath, read_only: bool) -> None:
-        super().__init__(read_only=read_only)
-        self.folder = folder
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Chunks) and other.folder == self.folder
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        if not self.read_only:
-            return None  # Writers replace whole files, so there is nothing to merge with.
-        start, end = None, None
-        if isinstance(byte_range, RangeByteRequest):
-            start, end = byte_range.start, byte_range.end
-        elif isinstance(byte_range, SuffixByteRequest):
-            start = -byte_range.suffix
-        elif byte_range is not None:
-            start = byte_range.offset
-        content = await asyncio.to_thread((self.folder / key).read, start, end)
-        if not content or (end and len(content) < end - (start or 0)):
-            raise OSError(f"the file {key} is too short")
-        return prototype.buffer.from_bytes(content)
-
-    async def set(self, key: str, value: Any) -> None:
-        await asyncio.to_thread((self.folder / key).write, value.as_numpy_array().data)
-
-    def _unused(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError("Reading and writing chunks needs only `get` and `set`.")
-
-    get_partial_values = exists = delete = list = list_prefix = list_dir = _unused

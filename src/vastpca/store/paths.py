@@ -1,29 +1,42 @@
 """Files and folders, on a disk or in object storage, behind one small interface."""
 
+import ctypes
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import fsspec
 
 from vastpca.errors import InputError, OutputError, VastPCAError
+from vastpca.sources import locations
 from vastpca.sources.locations import absolute, is_url, reason, redacted
 
+T = TypeVar("T")
+_REQUESTS_AT_ONCE = 16
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # From Linux's headers.
 ROOT = "zarr.json"
 REMEDY = "Check that you may read it and that it is complete, or repeat the fit."
 
 
 @dataclass(frozen=True)
 class StorePath:
-    """An absolute path or a URL. It prints without credentials."""
+    """An absolute path, or a URL with the storage options that were in use when it was given.
+
+    It prints without credentials. Its name is never taken for a pattern: fsspec's `rm` and `copy`
+    would do that, and delete run1.zarr for run[1].zarr, so files are removed and copied singly.
+    """
 
     location: str
+    options: Mapping[str, Any] = field(
+        default_factory=locations.storage_options, repr=False, compare=False
+    )
 
     @classmethod
     def resolved(cls, location: str | os.PathLike) -> "StorePath":
@@ -34,7 +47,7 @@ class StorePath:
         return redacted(self.location)
 
     def __truediv__(self, name: str) -> "StorePath":
-        return StorePath(f"{self.location.rstrip('/')}/{name}")
+        return replace(self, location=f"{self.location.rstrip('/')}/{name}")
 
     @property
     def name(self) -> str:
@@ -42,7 +55,7 @@ class StorePath:
 
     @property
     def parent(self) -> "StorePath":
-        return StorePath(self.location.rpartition("/")[0] or "/")
+        return replace(self, location=self.location.rpartition("/")[0] or "/")
 
     @property
     def is_remote(self) -> bool:
@@ -53,30 +66,25 @@ class StorePath:
         return (other / "").location.startswith((self / "").location)
 
     def exists(self) -> bool:
-        system, path = self._open()
-        return system.exists(path)
+        return bool(self._kind())
 
     def is_file(self) -> bool:
-        system, path = self._open()
-        return system.exists(path) and not system.isdir(path)
+        return self._kind() not in (None, "directory")
 
     def names(self) -> list[str]:
         """What lies directly inside; nothing if this is not a folder."""
-        system, path = self._open()
         with suppress(FileNotFoundError, NotADirectoryError):
-            inside = [found.rstrip("/") for found in system.ls(path, detail=False)]
-            return sorted(found.rpartition("/")[2] for found in inside if found != path)
+            inside = [found.rstrip("/") for found in self._call("ls", detail=False)]
+            return sorted(found.rpartition("/")[2] for found in inside if found != self._path)
         return []
 
     def sizes(self) -> dict[str, int]:
         """The size of each file inside, at any depth, by its relative name."""
-        system, path = self._open()
-        found = system.find(path, detail=True).items()
+        path, found = self._path, self._call("find", detail=True).items()
         return {name[len(path) + 1 :]: facts["size"] for name, facts in found if name != path}
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
-        system, path = self._open()
-        return system.cat_file(path, start=start, end=end)
+        return self._call("cat_file", start=start, end=end)
 
     def read_json(self) -> dict[str, Any]:
         """The object in this file; an empty one if there is none."""
@@ -91,8 +99,7 @@ class StorePath:
         The folder must exist, so a task that outlives its run cannot bring the folder back.
         """
         if self.is_remote:
-            system, path = self._open()
-            system.pipe_file(path, bytes(content))
+            self._call("pipe_file", bytes(content))
             return
         draft = Path(self.location).with_name(f"{uuid.uuid4().hex}.partial")
         try:
@@ -115,30 +122,85 @@ class StorePath:
         else:
             shutil.rmtree(self.location, ignore_errors=True)
 
-    def remove_files(self, names: list[str]) -> None:
-        system, path = self._open()
-        if names:
-            system.rm([f"{path}/{name}" for name in names])
+    def remove_files(self, names: Iterable[str]) -> None:
+        def remove(name: str) -> None:
+            with suppress(FileNotFoundError):
+                (self / name)._call("rm_file")
 
-    def copy_files(self, names: list[str], target: "StorePath") -> None:
-        (system, path), (_, to) = self._open(), target._open()
-        sources = [f"{path}/{name}" for name in names]
-        system.copy(sources, [f"{to}/{name}" for name in names], on_error="raise")
+        self.map(remove, names)
+
+    def copy_files(self, names: Iterable[str], target: "StorePath") -> None:
+        """Without reading them where the storage allows: as hard links, or on the server."""
+
+        def copy(name: str) -> None:
+            source, to = self / name, target / name
+            if self.is_remote:
+                source._call("cp_file", to._path)
+                return
+            try:
+                os.link(source.location, to.location)
+            except OSError:
+                shutil.copyfile(source.location, to.location)
+
+        self.map(copy, names)
+
+    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """Call a function on each item, many at once if each waits for object storage."""
+        if not self.is_remote:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(function, items))
 
     def rename(self, target: "StorePath") -> None:
         """On a disk only: object storage cannot move a folder."""
         Path(self.location).rename(target.location)
 
+    def exchange(self, other: "StorePath") -> bool:
+        """Swap two folders in one step. False if the system cannot, as on NFS or macOS."""
+        swap = getattr(ctypes.CDLL(None), "renameat2", None) if os.name == "posix" else None
+        one, two = os.fsencode(self.location), os.fsencode(other.location)
+        return bool(swap and swap(_AT_FDCWD, one, _AT_FDCWD, two, _RENAME_EXCHANGE) == 0)
+
+    def sync(self) -> None:
+        """Wait until this local folder, with all in it, would survive a power cut."""
+        for folder, _, names in os.walk(self.location):
+            for name in (*names, ""):
+                sync_file(Path(folder, name))
+
+    def _kind(self) -> str | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self._call("info")["type"]
+        return None
+
+    @property
+    def _path(self) -> str:
+        return self._open()[1]
+
+    def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        system, path = self._open()
+        return locations.with_retries(getattr(system, method), path, *args, **kwargs)
+
     def _open(self) -> tuple[Any, str]:
-        if self.is_remote:
-            # Other processes write here too, so a remembered listing would be wrong.
-            return fsspec.url_to_fs(self.location, use_listings_cache=False)
-        return fsspec.filesystem("file"), self.location
+        if not self.is_remote:
+            return fsspec.filesystem("file"), self.location
+        with locations.using(self.options):
+            return locations.filesystem(self.location)
+
+
+def sync_file(path: Path) -> None:
+    """Flush one file or folder to the disk."""
+    # Windows opens no folder, and some file systems flush none.
+    with suppress(*([OSError] if path.is_dir() else [])):
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
 def _translated(
-    caught: type[Exception], kind: type[VastPCAError], before: str, remedy: str
+    path: StorePath, caught: type[Exception], kind: type[VastPCAError], before: str, remedy: str
 ) -> Iterator[None]:
     try:
         yield
@@ -146,17 +208,18 @@ def _translated(
         raise
     except caught as error:
         # Not chained, because the original can quote a signed URL.
-        raise kind(f"{before}{reason(error)}. {remedy}") from None
+        with locations.using(path.options):
+            raise kind(f"{before}{reason(error)}. {remedy}") from None
 
 
 def write_errors(output: StorePath) -> AbstractContextManager[None]:
     """Turn storage failures into OutputError. Those of cloud libraries share no base class."""
     remedy = "Check the free space and your permissions there, or give another --output."
     caught = Exception if output.is_remote else OSError
-    return _translated(caught, OutputError, f"Cannot write {output}: ", remedy)
+    return _translated(output, caught, OutputError, f"Cannot write {output}: ", remedy)
 
 
 def read_errors(store: StorePath, part: str = "") -> AbstractContextManager[None]:
     """Turn storage and decoding failures into InputError."""
     where = f"{part} of {store}" if part else store
-    return _translated(Exception, InputError, f"Cannot read {where}: ", REMEDY)
+    return _translated(store, Exception, InputError, f"Cannot read {where}: ", REMEDY)

@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -23,10 +24,11 @@ import numpy as np
 
 from vastpca.errors import InputError, OptionError, OutputError, listing
 from vastpca.runtime.processes import Owner, is_running, this_process
-from vastpca.sources.locations import expand
-from vastpca.store.paths import ROOT, StorePath, write_errors
+from vastpca.sources.locations import expand, reason
+from vastpca.store.paths import ROOT, StorePath, sync_file, write_errors
 
 _FILE_NAME = re.compile(r"\.(tsv|csv|txt|xlsx|gz|zip|h5|h5ad|hdf5|npy|npz|png|pdf|html)$", re.I)
+_OUR_FILE = re.compile(r"/(zarr\.json|c([./]\d+)*)$")
 
 
 @dataclass(frozen=True)
@@ -100,50 +102,84 @@ class OutputTransaction:
     def publish(self) -> None:
         """Put the finished group at the output, and remove everything else of this run."""
         with write_errors(self.output):
-            marker = read_marker(self.output)
-            # If a worker dies just after publishing, Dask has another do it again.
-            if not (marker.get("run") == self.run and marker["complete"]):
+            # If a worker dies during this call or just after it, Dask has another repeat it.
+            if read_marker(self.output).get("run") != self.run:
                 self.check_visible()
                 root = finished_root(self.store, self.run)
-                _check_replaceable(self.output, self.overwrite)
-                (self._copy if self.output.is_remote else self._swap)(root)
+                old = _check_replaceable(self.output, self.overwrite)
+                (self.store / ROOT).write_json(root)
+                if self.output.is_remote:
+                    self._redirect(old, marker_of(root))
+                else:
+                    self._swap()
         self.discard()
 
     def discard(self) -> None:
+        """Remove this run's folder, unless that holds the only whole result."""
         with write_errors(self.output):
-            self.restore()
+            self.recover()
             self.folder.remove()
 
-    def restore(self) -> None:
-        """Put the old result back, if this run stopped between the two renames of its swap."""
-        previous = self.folder / "previous"
-        if not self.output.is_remote and self.store.exists() and not self.output.exists():
-            with suppress(FileNotFoundError):
-                previous.rename(self.output)
-
-    def _swap(self, root: dict[str, Any]) -> None:
-        (self.store / ROOT).write_json(root)
-        try:
-            if self.output.exists():
-                self.output.rename(self.folder / "previous")
-            self.store.rename(self.output)
-        finally:
-            self.restore()
-
-    def _copy(self, root: dict[str, Any]) -> None:
-        """Object storage cannot rename, so readers are turned away until the root is written."""
+    def recover(self) -> None:
+        """Leave a whole result at the output, wherever this run's publishing stopped."""
+        if not self.output.is_remote:
+            if not self.output.exists() and {"store", "next"} & set(self.folder.names()):
+                with suppress(FileNotFoundError):
+                    (self.folder / "previous").rename(self.output)
+            return None
         marker = read_marker(self.output)
-        if marker and not marker["complete"] and marker["run"] != self.run:
-            rival = OutputTransaction(self.output, marker["run"])
+        if marker.get("run") != self.run or marker["complete"]:
+            return None
+        if not marker_of(root := (self.store / ROOT).read_json()):
+            return None
+        for is_last in (False, True):
+            try:
+                self._copy(root)
+                return
+            except Exception as error:
+                if is_last:
+                    with suppress(OutputError):
+                        self.release()
+                    raise OutputError(
+                        f"Cannot finish writing {self.output}: {reason(error)}. The new result is "
+                        f"whole in {self.store}, where vastpca reads it meanwhile. The next run to "
+                        "this output moves it into place."
+                    ) from None
+
+    def _swap(self) -> None:
+        if not self.output.exists():
+            self.store.rename(self.output)
+            return
+        self.store.sync()  # Or a power cut could damage the new result after the old one is gone.
+        # Under another name, so that a resumed run never takes the old result for its own parts.
+        new, old = self.folder / "next", self.folder / "previous"
+        new.remove()
+        old.remove()
+        self.store.rename(new)
+        try:
+            if not new.exchange(self.output):
+                self.output.rename(old)
+                new.rename(self.output)
+        finally:
+            self.recover()
+        sync_file(Path(self.output.parent.location))
+
+    def _redirect(self, old: dict[str, Any], new: dict[str, Any]) -> None:
+        """Object storage cannot rename. One write sends readers to this run's folder instead."""
+        if old and not old["complete"]:
+            rival = OutputTransaction(self.output, old["run"])
             if rival.description():
                 raise OutputError(
-                    f"Another run is writing {self.output}. If it has stopped, remove "
-                    f"{rival.folder} and run again."
+                    f"Another run is writing {self.output}. If it has stopped, remove the file "
+                    f"{rival.folder / 'run.json'} and run again."
                 )
-        members = marker.get("members", {}) | marker_of(root)["members"]
+        members = old.get("members", {}) | new["members"]
         (self.output / ROOT).write_json(unfinished_root(self.run, members))
-        self.output.remove_files([name for name in self.output.sizes() if name != ROOT])
-        self.store.copy_files([n for n in self.store.sizes() if n != ROOT], self.output)
+
+    def _copy(self, root: dict[str, Any]) -> None:
+        files = self.store.sizes().keys() - {ROOT}
+        self.output.remove_files(self.output.sizes().keys() - files - {ROOT})
+        self.store.copy_files(sorted(files), self.output)
         (self.output / ROOT).write_json(root)
 
     def _checkpoint(self, key: str) -> StorePath:
@@ -195,9 +231,11 @@ def begin(
         earlier = _earlier_runs(target)
         stopped = [run for run, about in earlier.items() if is_running(about["owner"]) is False]
         for run in stopped:
-            OutputTransaction(target, run).restore()
-        check(output, inputs=inputs, overwrite=overwrite)
+            OutputTransaction(target, run).recover()
         resumed = _resumable(target, earlier, identity) if resume and identity else None
+        if resumed:
+            OutputTransaction(target, resumed).recover()
+        check(output, inputs=inputs, overwrite=overwrite)
         for run in set(stopped) - {resumed}:
             OutputTransaction(target, run).discard()
         transaction = OutputTransaction(target, resumed or uuid.uuid4().hex[:16], overwrite)
@@ -217,12 +255,32 @@ def _matches(inputs: Sequence[str]) -> Iterator[str]:
             yield from expand(pattern)
 
 
+def locate(output: StorePath) -> tuple[StorePath, dict[str, Any]]:
+    """Where an output's whole result lies, and its root: elsewhere if publishing is under way."""
+    root = (output / ROOT).read_json()
+    marker = marker_of(root)
+    if marker and not marker.get("complete"):
+        others = [each.store for each in _transactions(output) if each.run == marker["run"]]
+    elif not (root or output.is_remote or output.exists()):
+        others = [each.folder / "previous" for each in _transactions(output)]
+    else:
+        return output, root
+    for other in others:
+        if marker_of(found := (other / ROOT).read_json()).get("complete"):
+            return other, found
+    return output, (output / ROOT).read_json()  # The run may have finished meanwhile.
+
+
+def _transactions(output: StorePath) -> list[OutputTransaction]:
+    pattern = re.compile(re.escape(_prefix(output)) + "([0-9a-f]{16})")
+    matches = map(pattern.fullmatch, output.parent.names())
+    return [OutputTransaction(output, match[1]) for match in matches if match]
+
+
 def _earlier_runs(output: StorePath) -> dict[str, dict[str, Any]]:
     """The description of each run that has a hidden folder here. Half-removed ones are cleared."""
-    pattern = re.compile(re.escape(_prefix(output)) + "([0-9a-f]{16})")
-    runs = [match[1] for name in output.parent.names() if (match := pattern.fullmatch(name))]
     found = {}
-    for transaction in (OutputTransaction(output, run) for run in runs):
+    for transaction in _transactions(output):
         # The description is written first and may be deleted first, so look in this order.
         has_parts = transaction.store.exists() or transaction.work.exists()
         with suppress(PermissionError):  # Another user's.
@@ -263,24 +321,29 @@ def _prefix(output: StorePath) -> str:
     return f".{output.name}.vastpca-"
 
 
-def _check_replaceable(output: StorePath, overwrite: bool) -> None:
-    """Refuse unless the output is absent, or may be replaced and holds only what vastpca wrote."""
-    if not output.exists():
-        return
-    marker = read_marker(output)
-    names = [name for name in output.names() if not is_litter(name)]
-    if not marker and (names or output.is_file()):
+def _check_replaceable(output: StorePath, overwrite: bool) -> dict[str, Any]:
+    """Refuse unless the output is absent, or may be replaced and holds only what vastpca wrote.
+
+    Returns its marker.
+    """
+    if not (marker := read_marker(output)):
+        if output.exists() and (output.is_file() or not all(map(is_litter, output.names()))):
+            raise OutputError(
+                f"{output} exists and vastpca did not write it, so not even --overwrite replaces "
+                "it. Give another --output."
+            )
+        return marker
+    members = {ROOT, *marker.get("members", ())}
+    inner = [name for name in output.sizes() if name.partition("/")[0] in members and name != ROOT]
+    foreign = {*output.names(), *filterfalse(_OUR_FILE.search, inner)} - members
+    if foreign := set(filterfalse(is_litter, foreign)):
         raise OutputError(
-            f"{output} exists and vastpca did not write it, so not even --overwrite replaces it. "
-            "Give another --output."
-        )
-    if foreign := sorted(set(names) - {ROOT, *marker.get("members", ())}):
-        raise OutputError(
-            f"{output} holds {listing(foreign)}, which vastpca did not write and will not delete. "
-            "Move that away, or give another --output."
+            f"{output} holds {listing(sorted(foreign))}, which vastpca did not write and will not "
+            "delete. Move that away, or give another --output."
         )
     if not overwrite and marker.get("complete", True):
         raise OutputError(f"{output} exists. Add --overwrite to replace it.")
+    return marker
 
 
 def marker_of(root: dict[str, Any]) -> dict[str, Any]:
@@ -305,7 +368,8 @@ def finished_root(store: StorePath, run: str) -> dict[str, Any]:
     files = store.sizes()
     root = (store / ROOT).read_json() or {"zarr_format": 3, "node_type": "group"}
     nodes = [name.removesuffix(f"/{ROOT}") for name in files if name.endswith(f"/{ROOT}")]
-    metadata = {node: (store / node / ROOT).read_json() for node in nodes}
+    documents = store.map(lambda node: (store / node / ROOT).read_json(), nodes)
+    metadata = dict(zip(nodes, documents, strict=True))
     marker = {"run": run, "complete": True, "members": member_sizes(files)}
     return root | {
         "attributes": root.get("attributes", {}) | {"vastpca": marker},

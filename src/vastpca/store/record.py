@@ -6,6 +6,10 @@ from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+
+from vastpca.formats.text.cells import TEXT
+from vastpca.sources.pieces import cut
 
 if TYPE_CHECKING:
     from vastpca.option_types import StoredOptions
@@ -38,6 +42,7 @@ OPTIONAL_DIMENSIONS = {
     "gap_loadings": ("feature", "gap_component"),
 }
 ALL_DIMENSIONS = DIMENSIONS | OPTIONAL_DIMENSIONS
+LABEL_ROWS = 100_000  # The most labels that are Python strings at once.
 
 
 class InputSummary(TypedDict):
@@ -157,10 +162,16 @@ class Record:
         return np.asarray(self.arrays[name][:, component])
 
     def labels(self, dimension: str) -> pd.Index:
+        """Few labels are in pandas' usual type for text. Many stay in Arrow, to save memory."""
         labels = self.arrays[dimension]
-        if not isinstance(labels, pd.Index):
-            labels = labels[:]
-            labels = pd.Index(labels if labels.dtype.kind in "iu" else labels.astype(object))
+        if labels.dtype.kind != "O":
+            labels = pd.Index(labels[:])
+        elif len(labels) <= LABEL_ROWS:
+            labels = pd.Index(np.asarray(labels[:]))
+        elif not isinstance(labels, pd.Index):
+            parts = cut(slice(0, len(labels)), LABEL_ROWS)
+            text = pa.chunked_array([pa.array(labels[rows], pa.large_string()) for rows in parts])
+            labels = pd.Index(pd.array(text, TEXT))
         return labels.rename(dimension)
 
 

@@ -10,21 +10,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-import zarr
 from numpy.typing import DTypeLike
 
 from vastpca.errors import InputError, OutputError, listing
-from vastpca.formats.containers.frames_in_zarr import read_frame, write_frame
-from vastpca.sources.locations import zarr_store
+from vastpca.formats.containers.frames_in_zarr import decode_frame, encode_frame
+from vastpca.sources.pieces import cut
 from vastpca.store.arrays import StoredArray
 from vastpca.store.paths import REMEDY, ROOT, StorePath, read_errors, write_errors
-from vastpca.store.publishing import OutputTransaction, marker_of, member_sizes, read_marker
-from vastpca.store.record import ALL_DIMENSIONS, Record
+from vastpca.store.publishing import OutputTransaction, locate, marker_of, member_sizes, read_marker
+from vastpca.store.record import ALL_DIMENSIONS, LABEL_ROWS, Record
 
 FORMAT_VERSION = 2
 _SHEETS = ("sheet", "feature_sheet")
 _CHUNK_CELLS = 4_000_000
-_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 T = TypeVar("T")
 
 
@@ -59,74 +57,82 @@ def write_record(
     An array's name is in `ALL_DIMENSIONS`, or is `preprocessing/STEP/NAME`.
     """
     store = transaction.store
+    own = {name: values for name, values in arrays.items() if not isinstance(values, StoredArray)}
+    sheets = zip(_SHEETS, (sheet, feature_sheet), strict=True)
+    own |= {f"{name}/arrow": frame for name, frame in sheets if frame is not None and frame.size}
+    groups = {str(group) for name in own for group in PurePosixPath(name).parents[:-1]}
     with write_errors(transaction.output):
-        for name, values in arrays.items():
-            if not isinstance(values, StoredArray):
-                _write_array(transaction, name, np.asarray(values))
-        for name in ALL_DIMENSIONS:
-            from_tasks = isinstance(arrays.get(name), StoredArray | None)
-            if from_tasks and (metadata := (store / name / ROOT).read_json()):
-                _check_complete(StoredArray(store / name, metadata, transaction.output))
-        attributes = {**attrs, "format_version": FORMAT_VERSION}
-        (store / ROOT).write_json(_GROUP | {"attributes": attributes})
-        for name, frame in zip(_SHEETS, (sheet, feature_sheet), strict=True):
-            if frame is not None and len(frame.columns):
-                write_frame(_sheet_group(store / name, "a"), frame)
+        store.map(lambda group: _write_group(store / group, {}), groups)
+        store.map(lambda name: _write_array(transaction, name, own[name]), own)
+        for name in ALL_DIMENSIONS.keys() & set(store.names()) - own.keys():
+            metadata = (store / name / ROOT).read_json()
+            _check_complete(StoredArray(store / name, metadata, transaction.output))
+        _write_group(store, {**attrs, "format_version": FORMAT_VERSION})
 
 
 def open_record(location: str | os.PathLike, run: str | None = None) -> Record:
-    """The result of a fit; with `run`, only that run's. Arrays are read when used."""
+    """A fit or a projection; with `run`, only that run's. Arrays are read when used."""
     record = open_store(location, run)
-    if "loadings" not in record.arrays:
+    if "scores" not in record.arrays:
         raise _no_result(StorePath.resolved(location))
     return record
 
 
 def open_store(location: str | os.PathLike, run: str | None = None) -> Record:
-    """The arrays, attributes and sheet of any store that vastpca wrote, such as `convert`'s."""
-    store = StorePath.resolved(location)
-    with read_errors(store):
-        root = (store / ROOT).read_json()
+    """The arrays, attributes and sheets of any store that vastpca wrote, such as `convert`'s."""
+    output = StorePath.resolved(location)
+    with read_errors(output):
+        store, root = locate(output)
         _check_finished(store, root)
         marker = marker_of(root)
         version = _Version(store, run or marker["run"])
         version.read(partial(_check_sizes, store, marker["members"]))
     attrs = {key: value for key, value in root["attributes"].items() if key != "vastpca"}
-    nodes = root["consolidated_metadata"]["metadata"]
-    names = [name for name in (*ALL_DIMENSIONS, "X") if name in nodes]
-    names += [
-        name for name in nodes if name.startswith("preprocessing/") and "shape" in nodes[name]
-    ]
     arrays = {
-        name: _VersionedArray(StoredArray(store / name, nodes[name], store), version)
-        for name in names
+        name: VersionedArray(StoredArray(store / name, node, output), version)
+        for name, node in root["consolidated_metadata"]["metadata"].items()
+        if node["node_type"] == "array"
     }
     sheet, feature_sheet = (
-        partial(version.read, partial(_read_sheet, store, name)) if name in nodes else None
-        for name in _SHEETS
+        partial(_read_sheet, arrays.pop(name)) if name in arrays else None
+        for name in (f"{name}/arrow" for name in _SHEETS)
     )
-    return Record(arrays, attrs, sheet, store.location, feature_sheet)
+    return Record(arrays, attrs, sheet, output.location, feature_sheet)
 
 
 def load_record(location: str | os.PathLike, run: str | None = None) -> Record:
     """The whole result in memory, for a client that cannot see the store."""
     lazy = open_record(location, run)
-    arrays = {name: array[...] for name, array in lazy.arrays.items()}
+    arrays = {
+        name: lazy.labels(name) if name in ("sample", "feature") else array[...]
+        for name, array in lazy.arrays.items()
+    }
     return Record(arrays, lazy.attrs, lazy.sheet, lazy.location, lazy.feature_sheet)
 
 
-def _write_array(transaction: OutputTransaction, name: str, values: np.ndarray) -> None:
-    for group in PurePosixPath(name).parents[:-1]:
-        (transaction.store / str(group)).make()
-        (transaction.store / str(group) / ROOT).write_json(_GROUP)
-    rows = _CHUNK_CELLS // max(1, math.prod(values.shape[1:]))
-    block = (*(min(rows, size) for size in values.shape[:1]), *values.shape[1:])
-    path, names = transaction.store / name, ALL_DIMENSIONS.get(name)
-    by_column = bool(names) and values.ndim == 2
-    array = StoredArray.create(
-        path, transaction.output, values.shape, values.dtype, block, names, by_column=by_column
-    )
-    array.write((), values)
+def _write_group(path: StorePath, attributes: dict[str, Any]) -> None:
+    path.make()
+    (path / ROOT).write_json({"zarr_format": 3, "node_type": "group", "attributes": attributes})
+
+
+def _write_array(transaction: OutputTransaction, name: str, values: Any) -> None:
+    create = partial(StoredArray.create, transaction.store / name, transaction.output)
+    names = ALL_DIMENSIONS.get(name)
+    if isinstance(values, pd.DataFrame):
+        content, about = encode_frame(values)
+        shape = content.shape
+        create(shape, content.dtype, shape, ["byte"], attributes=about).write((), content)
+    elif isinstance(values, pd.Index) and values.dtype.kind not in "fiub":
+        # A part at a time, because Python's strings take several times the memory of Arrow's.
+        array = create(values.shape, np.dtype(object), [min(len(values), LABEL_ROWS)], names)
+        for rows in cut(slice(0, len(values)), LABEL_ROWS):
+            array.write(rows, values[rows].to_numpy(object))
+    else:
+        values = np.asarray(values)
+        height = _CHUNK_CELLS // max(1, math.prod(values.shape[1:]))
+        block = (*(min(height, size) for size in values.shape[:1]), *values.shape[1:])
+        by_column = bool(names) and values.ndim == 2
+        create(values.shape, values.dtype, block, names, by_column=by_column).write((), values)
 
 
 def _check_complete(array: StoredArray) -> None:
@@ -137,14 +143,8 @@ def _check_complete(array: StoredArray) -> None:
         )
 
 
-def _sheet_group(store: StorePath, mode: Any) -> Any:
-    files = zarr_store(store.location, read_only=mode == "r")
-    return zarr.open_group(files, mode=mode, zarr_format=3, use_consolidated=False)
-
-
-def _read_sheet(store: StorePath, name: str) -> pd.DataFrame:
-    with read_errors(store, f"the {name}"):
-        return read_frame(_sheet_group(store / name, "r"))
+def _read_sheet(array: "VersionedArray") -> pd.DataFrame:
+    return decode_frame(array[:], array.stored.metadata["attributes"])
 
 
 def _check_finished(store: StorePath, root: dict[str, Any]) -> None:
@@ -198,18 +198,18 @@ class _Version:
                     )
 
 
-class _VersionedArray:
+class VersionedArray:
     """An array that refuses to be read once its store was replaced."""
 
     def __init__(self, array: StoredArray, version: _Version) -> None:
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
-        self._array, self._version = array, version
+        self.stored, self._version = array, version
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        return self._version.read(lambda: self._array[index])
+        return self._version.read(lambda: self.stored[index])
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[...], dtype)

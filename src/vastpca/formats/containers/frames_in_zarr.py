@@ -1,55 +1,53 @@
-"""A sample sheet in a Zarr group.
+"""A sheet of samples or features in a Zarr group.
 
 The sheet is one array of bytes, an Arrow IPC file: a Zarr array a column would cost two files
 for each, and has no types for categories or missing values.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import zarr
-from pyarrow import feather
-from zarr.codecs import Crc32cCodec
 
 from vastpca.errors import InputError
+from vastpca.formats.text.cells import TEXT
 
-_ARRAY = "arrow"
 
-
-def write_frame(group: zarr.Group, frame: pd.DataFrame) -> None:
-    """Store the columns in `group`, which is the sheet's own. The index is not kept."""
+def encode_frame(frame: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:
+    """The array's bytes and its attributes. The index is not kept."""
     columns = {str(at): _typed(column) for at, (_, column) in enumerate(frame.items())}
-    sink = pa.BufferOutputStream()
-    feather.write_feather(pd.DataFrame(columns), sink, compression="zstd")
-    content = np.frombuffer(sink.getvalue(), np.uint8)
-    group.create_array(
-        _ARRAY,
-        data=content,
-        chunks=content.shape,
-        compressors=Crc32cCodec(),
-        dimension_names=["byte"],
-        attributes={"columns": [str(name) for name in frame.columns], "rows": len(frame)},
-        overwrite=True,
-    )
+    table = pa.Table.from_pandas(pd.DataFrame(columns, copy=False), preserve_index=False)
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
+    with pa.ipc.new_file(sink, table.schema, options=options) as file:
+        file.write_table(table, max_chunksize=1 << 16)
+    about = {"columns": [str(name) for name in frame.columns], "rows": len(frame)}
+    return np.frombuffer(sink.getvalue(), np.uint8), about
 
 
-def read_frame(group: zarr.Group) -> pd.DataFrame:
-    """The frame that `write_frame` stored, indexed by position."""
+def decode_frame(content: np.ndarray, about: Mapping[str, Any]) -> pd.DataFrame:
+    """The frame, indexed by position. Its text stays in Arrow."""
+    table = pa.ipc.open_file(pa.py_buffer(content)).read_all()
+    text = dict.fromkeys([pa.string(), pa.large_string()], TEXT)
+    frame = table.to_pandas(types_mapper=text.get)
+    frame.index, frame.columns = pd.RangeIndex(about["rows"]), about["columns"]
+    return frame
+
+
+def read_frame(group: Any) -> pd.DataFrame:
+    """The same from the sheet's own Zarr group."""
     try:
-        array = group[_ARRAY]
-        assert isinstance(array, zarr.Array)
-        frame = feather.read_feather(pa.BufferReader(pa.py_buffer(array[:])))
+        return decode_frame(group["arrow"][:], group["arrow"].attrs)
     except (KeyError, ValueError, pa.ArrowException) as error:
         raise InputError(
-            f"The stored sample sheet is damaged ({error}). Copy or write the store again."
+            f"The stored sheet is damaged ({error}). Copy or write the store again."
         ) from error
-    description: dict = dict(array.attrs)
-    return frame.reindex(range(description["rows"])).set_axis(description["columns"], axis=1)
 
 
 def _typed(column: pd.Series) -> pd.Series:
     """The column as it is, or as text if its values have no one type."""
-    column = column.reset_index(drop=True)
+    column = pd.Series(column.array, copy=False)
     try:
         pa.array(column, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):
