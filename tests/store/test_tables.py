@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from vastpca.errors import OptionError
 from vastpca.store.files import write_delimited, write_table
 
-FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1", "=\n1", '=HYPERLINK("x")']
+FORMULAS = ["=1+1", "'=1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1", "=\n1", '=HYPERLINK("x")']
 PLAIN = ["GATA3", "-1.5", "+2", "-", "a=b", "5'UTR", "é", "a;=1", "a,b\tc"]
 
 

@@ -96,16 +96,21 @@ def may_retry(error: BaseException, pause: float | None) -> bool:
     """Whether the failure may pass. With no pause left, outer loops are told not to try either."""
     if pause is None:
         vars(error)["retried"] = True
-    # Sources reword what their libraries raise, so the errors behind this one count too.
-    causes = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause)
-    return not any("retried" in vars(cause) for cause in causes) and any(
+    chain = causes(error)  # Sources reword what their libraries raise.
+    return not any("retried" in vars(cause) for cause in chain) and any(
         errno.errorcode.get(getattr(cause, "errno", None) or 0) in _PASSING_CODES
         or getattr(cause, "status", None) in _PASSING_STATUSES
         or any(kind.__name__.endswith(_PASSING_KINDS) for kind in type(cause).__mro__)
-        for cause in causes
+        for cause in chain
     )
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error and those behind it, the earliest last."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain
 
 
 def is_url(location: Location) -> bool:

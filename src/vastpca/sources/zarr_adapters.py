@@ -24,10 +24,10 @@ class RetryingStore(FsspecStore):
 
 
 class ChunkFiles(Store):
-    """The chunks of an array that vastpca writes, in a folder that is a `store.paths.StorePath`.
+    """The chunks of an array that vastpca writes, in a `store.paths.StorePath`.
 
-    Zarr's own stores would read an absent file as the fill value, and would let a task that outlives
-    its run create the deleted folder again.
+    Zarr's own stores would read an absent file as the fill value, and would let a task that
+    outlives its run create the deleted folder again.
     """
 
     supports_writes, supports_deletes, supports_listing = True, False, False

@@ -3,8 +3,10 @@
 Tables open in R and in spreadsheets, and a label in them never becomes a formula.
 """
 
+import io
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,8 +17,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from vastpca.errors import OptionError, OutputError
+from vastpca.errors import OptionError, OutputError, VastPCAError
 from vastpca.options import READ_OPTIONS
+from vastpca.sources.locations import causes, reason
+from vastpca.store.paths import sync_file
 from vastpca.store.record import Record
 
 FilePath = str | os.PathLike[str]
@@ -41,10 +45,18 @@ def writing(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield partial
         check_free(target, overwrite)  # It may have appeared meanwhile.
+        if target.exists():
+            sync_file(partial)  # Or a power cut could leave neither file.
         partial.replace(target)
-    except OSError as error:
+    except VastPCAError:
+        raise
+    except Exception as error:
+        # Libraries that meet a full disk often fail in another way while they clean up.
+        if not (failures := [cause for cause in causes(error) if isinstance(cause, OSError)]):
+            raise
         raise OutputError(
-            f"Cannot write {target}: {error.strerror or error}. Give -o another path."
+            f"Cannot write {target}: {reason(failures[-1])}. Check the free space and your "
+            "permissions there, or give -o another path."
         ) from error
     finally:
         with suppress(OSError):
@@ -97,6 +109,18 @@ def write_table(frame: pd.DataFrame, path: FilePath, overwrite: bool = False) ->
         else:
             with pa.output_stream(partial, "gzip" if name.endswith(".gz") else None) as stream:
                 write_delimited(frame, stream, delimiter)
+
+
+def write_h5ad(adata: Any, path: FilePath, overwrite: bool = False) -> None:
+    """Build the file in memory, because HDF5 crashes the process when the disk fills up."""
+    import anndata
+    import h5py
+
+    with writing(path, overwrite) as partial:
+        adata.strings_to_categoricals()
+        with h5py.File(content := io.BytesIO(), "w") as file:
+            anndata.io.write_elem(file, "/", adata)
+        partial.write_bytes(content.getbuffer())
 
 
 def write_delimited(frame: pd.DataFrame, stream: Any, delimiter: str = "\t") -> None:
@@ -156,11 +180,16 @@ def _write_workbook(table: pa.Table, path: Path) -> None:
     rows, columns = table.shape
     if rows > _WORKBOOK_ROWS or columns > _WORKBOOK_COLUMNS or rows * columns > _WORKBOOK_CELLS:
         raise OptionError(f"{rows:,} x {columns:,} is too large for xlsx. End -o in .tsv or .csv.")
-    settings = {"constant_memory": True, "nan_inf_to_errors": True}
-    with path.open("wb") as file, xlsxwriter.Workbook(file, settings) as workbook:
+    # Rows wait in a temporary file. The zipped workbook is small, and is built in memory because
+    # a zip file that fails to be written complains again when Python collects it.
+    with tempfile.TemporaryDirectory(".partial", ".", path.parent) as folder:
+        settings = {"constant_memory": True, "nan_inf_to_errors": True, "tmpdir": folder}
+        workbook = xlsxwriter.Workbook(content := io.BytesIO(), settings)
         sheet = workbook.add_worksheet()
         sheet.add_write_handler(str, type(sheet).write_string)
         sheet.freeze_panes(1, 0)
         sheet.write_row(0, 0, table.column_names)
         for number, row in enumerate(zip(*(c.to_pylist() for c in table.columns), strict=True), 1):
             sheet.write_row(number, 0, row)
+        workbook.close()
+    path.write_bytes(content.getbuffer())

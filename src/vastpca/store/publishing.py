@@ -126,12 +126,12 @@ class OutputTransaction:
             if not self.output.exists() and {"store", "next"} & set(self.folder.names()):
                 with suppress(FileNotFoundError):
                     (self.folder / "previous").rename(self.output)
-            return None
+            return
         marker = read_marker(self.output)
         if marker.get("run") != self.run or marker["complete"]:
-            return None
+            return
         if not marker_of(root := (self.store / ROOT).read_json()):
-            return None
+            return
         for is_last in (False, True):
             try:
                 self._copy(root)
