@@ -24,7 +24,7 @@ from vastpca.preprocessing.passes import Passes
 from vastpca.runtime.base import Resources, Runtime, ThreadRuntime
 from vastpca.runtime.choice import open_runtime
 from vastpca.runtime.processes import Owner, is_running, remover, this_process
-from vastpca.sources.locations import absolute, is_url
+from vastpca.sources.locations import absolute, is_url, using
 from vastpca.store import publishing
 from vastpca.store.publishing import OutputTransaction
 from vastpca.streaming.checkpoints import Checkpoints
@@ -167,7 +167,7 @@ def open_job(
 ) -> Iterator[Job]:
     """Files are touched only through the runtime, because a cluster's client may not see them."""
     data, options = _located(data), _with_absolute_paths(options)
-    with open_runtime(options, client) as runtime:
+    with using(options.storage_options), open_runtime(options, client) as runtime:
         runtime.everywhere(_load_libraries)
         # Objects in the caller's memory are opened where they are.
         stored = _only_locations(data)
