@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import vastpca
 from tests.released.write_stores import FITS
+from vastpca.cli.main import main
 from vastpca.preprocessing import Preprocessing
 
 # A phrase that the methods must hold, for the fits whose option changes the data.
@@ -123,3 +124,14 @@ def test_a_projection_opens_with_xarray():
     expected = vastpca.open_result("log2.zarr").project("new.csv")
     assert list(scores.index) == list(read("new.csv").index)
     assert_allclose(scores, expected)
+
+
+def test_a_projection_is_summarised_exported_and_tested(tmp_path, capsys):
+    result = vastpca.open_result("projected.zarr")
+    assert main(["show", "projected.zarr"]) == 0
+    assert "6 samples projected on 3 components" in capsys.readouterr().out
+    assert json.loads(json.dumps(result.summary()))["n_samples"] == 6
+    result.export(tmp_path / "scores.csv")
+    assert_allclose(read(tmp_path / "scores.csv"), stored("projected", "scores"))
+    r = result.associate().query("variable == 'age'").r
+    assert_allclose(r, result.scores.corrwith(read("sheet.csv").age[result.samples]))

@@ -12,7 +12,7 @@ from vastpca.analysis import vectors
 from vastpca.analysis.lookup import labelled, without_names
 from vastpca.analysis.variance import variance_table
 from vastpca.errors import InputError, OptionError, listing
-from vastpca.store.files import FilePath, protect_inputs, write_table, writing
+from vastpca.store.files import FilePath, protect_inputs, write_h5ad, write_table
 from vastpca.store.record import DIMENSIONS, Record
 
 if TYPE_CHECKING:
@@ -72,8 +72,7 @@ def export(
             "--label-by, or end -o in .tsv, .csv or .xlsx."
         )
     else:
-        with writing(path, overwrite) as temporary:
-            to_anndata(record).write_h5ad(temporary)
+        write_h5ad(to_anndata(record), path, overwrite)
 
 
 def to_xarray(record: Record) -> "Dataset":

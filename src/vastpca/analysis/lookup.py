@@ -146,6 +146,11 @@ def is_projection(record: Record) -> bool:
     return bool(record.attrs.get("projected_from"))
 
 
+def has_only_scores(record: Record) -> bool:
+    """Whether it is a projection of format 1, which kept nothing of the fit."""
+    return "loadings" not in record.arrays
+
+
 def n_fitted(record: Record) -> int:
     """The number of samples that the components were fitted on."""
     fit = record.attrs.get("projected_from")

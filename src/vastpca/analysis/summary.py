@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from vastpca.analysis.lookup import is_projection, n_fitted
+from vastpca.analysis.lookup import has_only_scores, is_projection, n_fitted
 from vastpca.analysis.variance import variance_table
 from vastpca.collection.dataset import Part
 from vastpca.runtime.progress import size_text
@@ -19,24 +19,24 @@ def summary(record: Record) -> dict[str, Any]:
     return {
         "output": record.location,
         "n_samples": record.n_samples,
-        "n_features": record.n_features,
+        **({} if has_only_scores(record) else {"n_features": record.n_features}),
         "n_components": record.n_components,
-        **{name: record.vector(name).tolist() for name in vectors},
+        **{name: record.vector(name).tolist() for name in vectors if name in record.arrays},
         **record.attrs,
     }
 
 
 def headline(record: Record) -> str:
+    components = counted(record.n_components, "component")
+    projected = f"{counted(record.n_samples, 'sample')} projected on {components}"
+    if has_only_scores(record):
+        return projected
     if is_projection(record):
-        return (
-            f"{counted(record.n_samples, 'sample')} projected on "
-            f"{counted(record.n_components, 'component')} of {n_fitted(record):,} samples x "
-            f"{record.n_features:,} features"
-        )
+        return f"{projected} of {n_fitted(record):,} samples x {record.n_features:,} features"
     explained = min(record.vector("explained_variance_ratio").sum(), 1)
     return (
         f"{record.n_samples:,} samples x {record.n_features:,} features, "
-        f"{counted(record.n_components, 'component')}, {explained:.1%} of the variance"
+        f"{components}, {explained:.1%} of the variance"
     )
 
 
@@ -47,6 +47,8 @@ def describe(record: Record, rows: int = 5) -> str:
     if (others := len(attrs["inputs"]) - _INPUTS_SHOWN) > 0:
         lines.append(f"... and {counted(others, 'more input')}")
     lines += attrs["notes"]
+    if has_only_scores(record):
+        return "\n".join([*lines, headline(record)])
     lines += _projection(record) if is_projection(record) else _solution(record)
     lines += [
         "",

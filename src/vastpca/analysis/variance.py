@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from vastpca.analysis.lookup import n_fitted
+from vastpca.analysis.lookup import has_only_scores, n_fitted
 from vastpca.errors import OptionError
 from vastpca.store.record import Record
 
@@ -34,6 +34,8 @@ def eigenvalues(record: Record) -> np.ndarray:
 
 def n_nonzero(record: Record) -> int:
     """How many of the fitted components lie within the rank of the data."""
+    if has_only_scores(record):
+        return record.n_components
     return int(np.count_nonzero(eigenvalues(record) > 0))
 
 

@@ -106,7 +106,7 @@ def top_features(
                     loadings[at],
                     correlations[at],
                 )
-                for rank, at in enumerate(_largest(sign * loadings, n), start=1)
+                for rank, at in enumerate(largest(sign * loadings, n), start=1)
             ]
     columns = ["component", "end", "rank", "feature", "loading", "correlation"]
     table = pd.DataFrame(rows, columns=columns)
@@ -129,7 +129,7 @@ def recipe(
     terms = [
         f"{'-' if loadings[at] < 0 else '+'} {abs(loadings[at]):#.2g} "
         + (f"x[{names[at]}]" if numbered else names[at])
-        for at in _largest(np.abs(loadings), n)
+        for at in largest(np.abs(loadings), n)
     ]
     if (others := np.count_nonzero(loadings) - len(terms)) > 0:
         terms.append(f"+ ... ({others:,} more)")
@@ -184,7 +184,7 @@ def _check_count(n: int) -> None:
         raise OptionError(f"-n is {n!r}, but must be a whole number of at least 1.")
 
 
-def _largest(values: np.ndarray, n: int) -> np.ndarray:
+def largest(values: np.ndarray, n: int) -> np.ndarray:
     """The positions of the `n` largest positive values, the earlier first among equals."""
     cut = np.partition(values, -n)[-n] if n < len(values) else 0
     candidates = np.flatnonzero((values >= cut) & (values > 0))

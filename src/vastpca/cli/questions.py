@@ -128,8 +128,12 @@ def _data_options(given: Namespace) -> dict[str, Any]:
 
 
 def _show(result: "Result", given: Namespace) -> None:
+    from vastpca.analysis.lookup import has_only_scores
     from vastpca.analysis.summary import describe
 
+    if has_only_scores(result.record) and not (given.rules or given.permutations or given.output):
+        print(json.dumps(result.summary(), indent=2) if given.json else result)
+        return
     as_rules = given.rules or given.permutations
     if given.json and not given.output:
         _refuse(given, "with --json, unless -o names a file for it", "rules", "permutations")
