@@ -138,7 +138,7 @@ def sheet_of(record: Record, sheet: Any = None) -> pd.DataFrame:
 
 def is_transposed(record: Record) -> bool:
     """Whether the fit took the genes as its samples."""
-    return bool(record.attrs["options"]["transpose"])
+    return bool(record.attrs.get("options", {}).get("transpose"))
 
 
 def is_projection(record: Record) -> bool:
