@@ -102,7 +102,7 @@ def test_an_absent_matrix_is_answered_with_those_present(tmp_path):
         ("X", "shape", [31, 8], "indptr does not fit"),
         ("X", "shape", "large", "its shape is large"),
         ("X", "encoding-type", "coo_matrix", "CSR, CSC or dense"),
-        ("obs", "column-order", ["absent"], "Cannot read"),
+        ("obs", "column-order", ["absent"], "has no 'absent'"),
     ],
 )
 def test_damaged_files(tmp_path, path, name, value, problem):

@@ -4,6 +4,7 @@ import math
 import mmap
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,17 +13,20 @@ import numpy as np
 import pandas as pd
 
 from vastpca.errors import InputError
-from vastpca.formats.containers.anndata import EVIDENCE, choose_matrix, matrix_source, table_axis
-from vastpca.formats.containers.nodes import text
-from vastpca.formats.stored import Axis, Request, Stored, check_matrix, orientation, role
+from vastpca.formats.containers import anndata, genotypes
+from vastpca.formats.containers.detect import checked
+from vastpca.formats.containers.fields import Coordinate, coordinate_labels, grid_axis, sample_axis
+from vastpca.formats.containers.nodes import Node
+from vastpca.formats.stored import Axis, Request, Stored, check_matrix
 from vastpca.sources import locations
 from vastpca.sources.arrays import ArraySource
 from vastpca.sources.base import Source
 from vastpca.sources.raw import RawSource
-from vastpca.sources.views.packed import unpacked
+from vastpca.sources.views.packed import Dosages, exact_integers, unpacked
 from vastpca.sources.views.selected import select, transpose
 
 COPY_BYTES = 1 << 25
+PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"}
 
 
 def is_instance(item: Any, module: str, name: str) -> bool:
@@ -31,6 +35,12 @@ def is_instance(item: Any, module: str, name: str) -> bool:
 
 
 def open_object(item: Any, request: Request) -> Stored:
+    return checked(_open(item, request), request)
+
+
+def _open(item: Any, request: Request) -> Stored:
+    if is_instance(item, "mudata", "MuData"):
+        raise InputError("A MuData holds several modalities. Pass one, such as mdata['rna'].")
     if is_instance(item, "anndata", "AnnData"):
         return _open_anndata(item, request)
     if is_instance(item, "xarray", "DataArray"):
@@ -51,11 +61,8 @@ def open_object(item: Any, request: Request) -> Stored:
     return _stored("NumPy array", _numpy_source(item, f"The {type(item).__name__}"))
 
 
-def _stored(kind: str, source: Source, dimensions: Any = ("", ""), *axes: Axis) -> Stored:
-    samples, evidence = orientation(f"the {kind}", dimensions)
-    rows, columns = axes or (Axis(), Axis())
-    evidence = evidence or "as in NumPy"
-    return Stored(kind, "in memory", source, rows, columns, samples or "rows", evidence)
+def _stored(kind: str, source: Source, side: str = "rows", evidence: str = "") -> Stored:
+    return Stored(kind, "in memory", source, samples=side, evidence=evidence or "as in NumPy")
 
 
 def _numpy_source(item: Any, name: str) -> Source:
@@ -88,7 +95,8 @@ def open_npy(location: str) -> Stored:
     check_matrix(name, shape, dtype)
     if locations.fingerprint(location)["size"] < offset + math.prod(shape) * dtype.itemsize:
         raise InputError(f"{name} is truncated. Copy or write it again.")
-    return Stored(name, "NumPy", _raw(location, shape, dtype, offset, column_major))
+    source = _raw(location, shape, dtype, offset, column_major)
+    return Stored(name, "NumPy", exact_integers(source, name))
 
 
 def _raw(path: str, shape: Any, dtype: np.dtype, offset: int, column_major: bool) -> Source:
@@ -108,8 +116,33 @@ def _dask_source(array: Any, name: str, request: Request) -> Source:
 
 def _open_xarray(array: Any, request: Request) -> Stored:
     check_matrix("The DataArray", array.shape, array.dtype, flattened=True)
-    if array.ndim > 2:
-        array = array.transpose(max(array.dims, key=lambda name: role(str(name))), ...)
+    names = [str(name) for name in array.dims]
+    if is_calls := genotypes.holds_calls(str(array.name), names):
+        array = array.transpose(..., "ploidy") if "ploidy" in names else array
+        side, evidence = genotypes.sample_side([str(name) for name in array.dims])
+    else:
+        attrs = [_coordinate(array[name]).attrs for name in array.dims]
+        axis, evidence = sample_axis(names, array.shape, attrs)
+        side = "columns" if array.ndim == 2 and axis else "rows"
+        array = array.transpose(array.dims[axis], ...) if array.ndim > 2 else array
+    source, rows, grid = _xarray_source(array, request), _xarray_axis(array, 0), {}
+    if is_calls:
+        source, columns = Dosages(source, array.shape[2]), _xarray_axis(array, 1)
+    elif array.ndim == 2:
+        columns = _xarray_axis(array, 1)
+    else:
+        grid = {str(name): array.sizes[name] for name in array.dims[1:]}
+        coordinates = [_coordinate(c) for c in array.coords.values() if array.dims[0] not in c.dims]
+        columns = grid_axis("the DataArray", grid, coordinates, request.memory)
+    # Decoding takes the packing out of the attributes, and leaves a range that is in packed units.
+    if not is_calls and array.attrs.keys() & PACKING:
+        source = unpacked(source, array.attrs)
+    stored = _stored("xarray DataArray", source, side, evidence)
+    return replace(stored, rows=rows, columns=columns, grid=tuple(grid))
+
+
+def _xarray_source(array: Any, request: Request) -> Source:
+    """With the axes after the first flattened."""
     # A variable that xarray reads on demand would be loaded whole by `.data`.
     if array.chunks is None and not array.variable._in_memory:
         from dask.array.core import normalize_chunks
@@ -120,26 +153,37 @@ def _open_xarray(array: Any, request: Request) -> Stored:
         array = array.chunk(dict(zip(array.dims, chunks, strict=True)))
     values = array.data if array.ndim == 2 else array.data.reshape(array.shape[0], -1)
     if array.chunks is None:
-        source = _numpy_source(values, "The DataArray")
-    else:
-        source = _dask_source(values, "The DataArray", request)
-    rows = _xarray_axis(array, array.dims[0])
-    columns = _xarray_axis(array, array.dims[1]) if array.ndim == 2 else Axis()
-    dimensions = [str(name) for name in array.dims]
-    return _stored("xarray DataArray", unpacked(source, array.attrs), dimensions, rows, columns)
+        return _numpy_source(values, "The DataArray")
+    return _dask_source(values, "The DataArray", request)
 
 
-def _xarray_axis(array: Any, dimension: Any) -> Axis:
-    index = array.indexes.get(dimension)
-    if index is not None:
-        is_dates = isinstance(index, pd.DatetimeIndex)
-        index = text(np.asarray(index.astype(str) if is_dates else index))
-    columns = {
-        str(name): coordinate.values
-        for name, coordinate in array.coords.items()
-        if coordinate.dims == (dimension,) and name != dimension
-    }
-    return Axis(index, pd.DataFrame(columns) if columns else None)
+def _coordinate(array: Any) -> Coordinate:
+    attrs = array.encoding | array.attrs | ({"axis": "T"} if array.dtype.kind == "M" else {})
+    return Coordinate(str(array.name), tuple(map(str, array.dims)), array.values, attrs)
+
+
+def _xarray_axis(array: Any, axis: int) -> Axis:
+    """Its index gives the labels. Times and measurements are annotations too, like the rest."""
+    dimension = array.dims[axis]
+    columns = {str(name): c.values for name, c in array.coords.items() if c.dims == (dimension,)}
+    ids = columns.get(dimension, columns.get("sample_id"))
+    if dimension in columns and columns[dimension].dtype.kind not in "fMm":
+        del columns[dimension]
+    labels = None if ids is None else coordinate_labels(ids)
+    return Axis(labels, pd.DataFrame(columns) if columns else None)
+
+
+def _open_node(kind: str, node: Node, read: Callable[[int], Source]) -> Stored:
+    """A lone array of Zarr or HDF5. `read` gives its stored values with one axis as the rows."""
+    names = node.dimensions
+    check_matrix(f"The {kind}", node.shape, node.dtype, any(names))
+    if genotypes.holds_calls(node.name, names) and names[2] == "ploidy":
+        return _stored(kind, Dosages(read(0), node.shape[2]), *genotypes.sample_side(names))
+    attrs = [c.attrs if (c := node.coordinate(axis)) else {} for axis in range(len(names))]
+    axis, evidence = sample_axis(names, node.shape, attrs)
+    is_matrix = len(names) == 2
+    source = node.decoded(read(0 if is_matrix else axis or 0))
+    return _stored(kind, source, "columns" if is_matrix and axis else "rows", evidence)
 
 
 def _open_zarr(array: Any, request: Request) -> Stored:
@@ -155,13 +199,11 @@ def _open_zarr(array: Any, request: Request) -> Stored:
         location, keep_store = locations.absolute(str(store.path)), False
     elif isinstance(store, FsspecStore):
         location = store.fs.unstrip_protocol(store.path)
-    node = ZarrNode(array, location, array.path)
-    check_matrix("The Zarr array", node.shape, node.dtype, any(node.dimensions))
     # A store in memory cannot be half-copied, so what it lacks are chunks of fill values.
     absent = "fill" if isinstance(store, MemoryStore) else request.absent_chunks
-    source = ZarrSource(array, location, absent, keep_store=keep_store)
-    return _stored(
-        "Zarr array", unpacked(source, node.attrs, node.missing_fill_value), node.dimensions
+    node = ZarrNode(array, location, array.path)
+    return _open_node(
+        "Zarr array", node, lambda axis: ZarrSource(array, location, absent, axis, keep_store)
     )
 
 
@@ -173,18 +215,17 @@ def _open_h5py(dataset: Any, request: Request) -> Stored:
     if not dataset:
         raise InputError("The h5py dataset's file is closed. Keep it open, or pass its path.")
     file = dataset.file
-    node = Hdf5Node(dataset, locations.absolute(file.filename))
-    check_matrix("The h5py dataset", node.shape, node.dtype, any(node.dimensions))
-    if dataset.name and _can_reopen(file, node.location):
-        file.flush()
-        source = hdf5_source(
-            dataset, node.location, request.absent_chunks, open_in_caller=file.mode != "r"
-        )
-    else:
-        check_dataset(dataset, "The h5py dataset", request.absent_chunks)
-        source = _copied(dataset, request.scratch())
-    return _stored(
-        "h5py dataset", unpacked(source, node.attrs, node.missing_fill_value), node.dimensions
+    location, absent = locations.absolute(file.filename), request.absent_chunks
+
+    def read(axis: int) -> Source:
+        if dataset.name and _can_reopen(file, location):
+            file.flush()
+            return hdf5_source(dataset, location, absent, axis, open_in_caller=file.mode != "r")
+        check_dataset(dataset, "The h5py dataset", absent)
+        return _copied(dataset, request.scratch(), axis)
+
+    return _open_node(
+        "h5py dataset", Hdf5Node(dataset, location, (dataset.name or "").lstrip("/")), read
     )
 
 
@@ -197,13 +238,14 @@ def _can_reopen(file: Any, path: str) -> bool:
     return os.path.samestat(os.fstat(file.id.get_vfd_handle()), Path(path).stat())
 
 
-def _copied(dataset: Any, path: str) -> Source:
+def _copied(dataset: Any, path: str, axis: int) -> Source:
     """A dataset that cannot be opened again, such as one in memory, in a file that can."""
-    height, width = dataset.shape[0], dataset.size // dataset.shape[0]
+    height, width = dataset.shape[axis], dataset.size // dataset.shape[axis]
     step = max(1, COPY_BYTES // (width * dataset.dtype.itemsize))
     with Path(path).open("wb") as file:
         for row in range(0, height, step):
-            dataset[row : row + step].tofile(file)
+            part = dataset[(slice(None),) * axis + (slice(row, row + step),)]
+            np.moveaxis(part, axis, 0).tofile(file)
     return RawSource(path, (height, width), dataset.dtype.str, temporary=True)
 
 
@@ -214,7 +256,7 @@ def _open_anndata(adata: Any, request: Request) -> Stored:
     layers = {f"layers/{name}": name for name in whole.layers if name is not None}
     has_x = "X" in whole.file if whole.isbacked and whole.file.is_open else whole.X is not None
     present = ["X"] * has_x + list(layers) + ["raw"] * (whole.raw is not None)
-    dataset = choose_matrix(present, request.dataset, "The AnnData")
+    dataset = anndata.choose_matrix(present, request.dataset, "The AnnData")
     holder = whole.raw if dataset == "raw" else whole
     source = _anndata_source(
         whole.layers[layers[dataset]] if dataset in layers else holder.X, request
@@ -225,10 +267,11 @@ def _open_anndata(adata: Any, request: Request) -> Stored:
         source = select(source, rows, columns)
 
     var = holder.var if dataset == "raw" else adata.var
-    cells = table_axis(_frame(adata.obs), request.sample_labels, "sample_labels", "obs")
-    genes = table_axis(_frame(var), request.feature_labels, "feature_labels", "var")
+    cells = anndata.table_axis(_frame(adata.obs), request.sample_labels, "sample_labels", "obs")
+    genes = anndata.table_axis(_frame(var), request.feature_labels, "feature_labels", "var")
     format = "backed" if whole.isbacked else "in memory"
-    return Stored("AnnData", format, source, cells, genes, "rows", EVIDENCE, dataset)
+    stored = Stored("AnnData", format, source, cells, genes, "rows", anndata.EVIDENCE, dataset)
+    return anndata.with_log(stored, "log1p" in adata.uns)
 
 
 def _frame(table: Any) -> pd.DataFrame:
@@ -240,14 +283,14 @@ def _anndata_source(matrix: Any, request: Request) -> Source:
     from anndata.experimental import read_elem_lazy
 
     if not isinstance(matrix, abc.CSRDataset | abc.CSCDataset):
-        return open_object(matrix, replace(request, dataset=None)).source
+        return _open(matrix, replace(request, dataset=None)).source
     group: Any = matrix.group
     if not is_instance(group, "h5py", "Group"):
-        return open_object(read_elem_lazy(group), request).source
+        return _open(read_elem_lazy(group), request).source
     from vastpca.formats.containers.hdf5_nodes import Hdf5Node
 
     if not group:
         raise InputError("The AnnData's file is closed. Keep it open, or pass its path.")
     group.file.flush()
     node = Hdf5Node(group, locations.absolute(group.file.filename), group.name.lstrip("/"))
-    return matrix_source(node, request)
+    return anndata.matrix_source(node, request)

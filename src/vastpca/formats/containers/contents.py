@@ -1,17 +1,19 @@
-"""Which arrays of a container are the dense matrix, its ids and its annotations.
+"""Which arrays of a container are the matrix, its ids and its annotations.
 
-GCTX, loom and ARCHS4 fix that. In any other file, NetCDF4 and MATLAB included, they are found by
+GCTX, loom and ARCHS4 fix that. In any other file, NetCDF and MATLAB included, they are found by
 their shapes, names and dimensions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from vastpca.errors import InputError, listing
-from vastpca.formats.containers.nodes import Node
-from vastpca.formats.stored import check_matrix, orientation, role
+from vastpca.formats.containers.fields import sample_axis
+from vastpca.formats.containers.nodes import LinkError, Node
+from vastpca.formats.containers.vectors import arrow_text
+from vastpca.formats.stored import check_matrix, role
 from vastpca.formats.text.producers import NO_ANNOTATION
 
 MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
@@ -23,6 +25,7 @@ class AxisVectors(NamedTuple):
 
     ids: Node | None = None
     columns: Sequence[Node] = ()
+    coordinate: Node | None = None  # of times or measurements; it labels an axis without ids
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,18 @@ class Contents:
     features: AxisVectors = AxisVectors()
     by_axis: tuple[AxisVectors, AxisVectors] = (AxisVectors(), AxisVectors())
     no_value: str | None = None  # the text of a missing annotation
+    axis: int = 0  # of an array of more than two axes, the one that becomes the rows
+    grid: Sequence[tuple[str, Node]] = ()  # the other axes' coordinates, each with a dimension
 
 
-def find_contents(root: Node, dataset: str | None) -> Contents:
+def find_contents(
+    root: Node, dataset: str | None, frames: Mapping[str, Node] | None = None
+) -> Contents:
+    """`frames` are groups that count as one matrix each, whatever arrays they hold."""
     known = _gctx(root, dataset) or _loom(root, dataset) or _archs4(root, dataset)
-    return known or _discover(root, dataset)
+    if known is None and dataset is None and (calls := root.get("call_genotype")):
+        known = Contents("VCF Zarr", calls)
+    return known or _discover(root, dataset, frames or {})
 
 
 def _gctx(root: Node, dataset: str | None) -> Contents | None:
@@ -106,39 +116,76 @@ def _table_vectors(table: Node | None, *id_names: str) -> AxisVectors:
     return AxisVectors(ids, list(columns.values()))
 
 
-def _discover(root: Node, dataset: str | None) -> Contents:
-    arrays = [node for node in root.arrays() if not node.path.startswith("#")]  # MATLAB's own
-    matrices = _matrices(arrays)
-    matrix = _chosen(root, dataset, matrices, arrays)
+def _discover(root: Node, dataset: str | None, frames: Mapping[str, Node]) -> Contents:
+    broken: list[LinkError] = []
+    arrays = [node for node in root.arrays(broken) if not node.path.startswith("#")]  # MATLAB's own
+    arrays = [
+        node
+        for node in arrays
+        if frames.keys().isdisjoint(map(str, PurePosixPath(node.path).parents))
+    ]
+    matrices = [*frames.values(), *_matrices(arrays)]
+    if broken and dataset is None:  # It may be the matrix that is meant.
+        choices = listing((node.path for node in matrices), 20)
+        raise InputError(
+            f"{broken[0]}" + f" Or choose with --dataset from: {choices}." * bool(choices)
+        )
+    matrix = frames.get((dataset or "").strip("/")) or _chosen(root, dataset, matrices, arrays)
+    if matrix.path in frames:
+        return Contents("pandas HDFStore", matrix)
     is_matlab = "MATLAB_class" in matrix.attrs
     if not _holds_numbers(matrix):
         raise InputError(f"{matrix} is not numeric. Choose a matrix of numbers with --dataset.")
-    check_matrix(str(matrix), matrix.shape, matrix.dtype, is_matlab or any(matrix.dimensions))
+    if matrix.sparse and not matrix.shape:
+        raise InputError(f"The sparse matrix {matrix} has no `shape` attribute. Write it with one.")
+    dimensions, flattened = matrix.dimensions, is_matlab or any(matrix.dimensions)
+    check_matrix(
+        str(matrix), matrix.shape, matrix.dtype, flattened or matrix.name == "call_genotype"
+    )
     is_netcdf = "_NCProperties" in root.attrs or "_Netcdf4Dimid" in matrix.attrs
     format = "MATLAB v7.3" if is_matlab else "NetCDF4" if is_netcdf else root.kind
 
-    shape = matrix.shape if len(matrix.shape) == 2 else matrix.shape[:1]
-    vectors = [v for v in _vectors_near(matrix, arrays, matrices) if v.shape[0] in shape]
-    rows, columns = (_axis_vectors(root, matrix, axis, vectors) for axis in (0, 1))
-    where, evidence = orientation(str(matrix), matrix.dimensions)
+    coordinates = [_coordinate(matrix, axis) for axis in range(len(dimensions))]
+    found, evidence = sample_axis(
+        dimensions, matrix.shape, [c.attrs if c else {} for c in coordinates]
+    )
+    is_matrix = len(dimensions) == 2
+    axes = [0, 1] if is_matrix else [found or 0]
+    where = None if found is None else "columns" if is_matrix and found else "rows"
+    shape = [matrix.shape[axis] for axis in axes]
+    vectors = [
+        vector for vector in _vectors_near(matrix, arrays, matrices) if vector.shape[0] in shape
+    ]
+    rows, columns, *_ = (
+        *(_axis_vectors(matrix, a, coordinates[a], vectors) for a in axes),
+        AxisVectors(),
+    )
     # Coordinates of a dimension come before vectors that only have a name such as `samples`.
-    tied = (_coordinates(root, matrix, axis) for axis in range(len(shape)))
-    free = [] if where and all(tied) else [v for v in vectors if _can_be_ids(v)]
+    is_labelled = all((c := coordinates[axis]) and _can_be_ids(c) for axis in axes)
+    free = [] if where and is_labelled else [vector for vector in vectors if _can_be_ids(vector)]
     sizes = [size for size in shape if where is None or size == shape[where == "columns"]]
     samples = next((v for v in free if _role(v) > 0 and v.shape[0] in sizes), None)
     sizes = list(shape)
     if where or samples:
         sizes.remove(samples.shape[0] if samples else shape[where == "columns"])
     features = next((v for v in free if _role(v) < 0 and v.shape[0] in sizes), None)
-    return Contents(
-        format,
-        matrix,
-        where,
-        evidence,
-        AxisVectors(samples),
-        AxisVectors(features),
-        (rows, columns),
-    )
+    ids = AxisVectors(samples), AxisVectors(features)
+    grid = [] if is_matrix else _grid(matrix, axes[0], coordinates)
+    return Contents(format, matrix, where, evidence, *ids, (rows, columns), axis=axes[0], grid=grid)
+
+
+def _grid(matrix: Node, axis: int, coordinates: list[Node | None]) -> list[tuple[str, Node]]:
+    """The coordinates of the other axes, and the arrays on them that the matrix names as such."""
+    sizes = dict(zip(matrix.dimensions, matrix.shape, strict=True))
+    sizes.pop(matrix.dimensions[axis])
+    own = [(d, c) for d, c in zip(matrix.dimensions, coordinates, strict=True) if c and d in sizes]
+    named = filter(None, map(matrix.sibling, str(matrix.attrs.get("coordinates", "")).split()))
+    others = [
+        (node.dimensions[0], node)
+        for node in named
+        if node.shape and node.shape == tuple(map(sizes.get, node.dimensions))
+    ]
+    return own + others
 
 
 def _holds_numbers(node: Node) -> bool:
@@ -149,18 +196,19 @@ def _holds_numbers(node: Node) -> bool:
 def _matrices(arrays: list[Node]) -> list[Node]:
     """The arrays that could be the data: no cell bounds, coordinate grids or lone columns."""
     found = [n for n in arrays if len(n.shape) > 1 and n.is_numeric and _holds_numbers(n)]
+    unshaped = [node for node in arrays if node.sparse and not node.shape]
     if len(found) > 1:
         keys = ("bounds", "climatology", "coordinates")
         auxiliary = {name for n in arrays for k in keys for name in str(n.attrs.get(k)).split()}
         found = [node for node in found if node.name not in auxiliary] or found
-    return [node for node in found if sum(size > 1 for size in node.shape) > 1] or found
+    return unshaped + ([n for n in found if sum(size > 1 for size in n.shape) > 1] or found)
 
 
 def _chosen(root: Node, dataset: str | None, matrices: list[Node], arrays: list[Node]) -> Node:
-    if root.is_array and dataset is None:
+    if (root.is_array or root.sparse) and dataset is None:
         return root
     node = None if dataset is None else root.get(dataset)
-    if node is not None and node.is_array:
+    if node is not None and (node.is_array or node.sparse):
         return node
     if dataset is None and len(matrices) == 1:
         return matrices[0]
@@ -204,22 +252,30 @@ def _can_be_ids(vector: Node) -> bool:
     return (vector.is_text or whole) and not is_placeholder
 
 
-def _coordinates(root: Node, matrix: Node, axis: int) -> Node | None:
-    path = matrix.coordinates(axis)
-    node = root.get(path) if path else None
-    fits = node is not None and node.shape == (matrix.shape[axis],) and _can_be_ids(node)
+def _coordinate(matrix: Node, axis: int) -> Node | None:
+    node = matrix.coordinate(axis)
+    fits = node and node.shape == (matrix.shape[axis],) and (node.is_numeric or node.is_text)
     return node if fits else None
 
 
-def _axis_vectors(root: Node, matrix: Node, axis: int, vectors: list[Node]) -> AxisVectors:
+def _axis_vectors(
+    matrix: Node, axis: int, coordinate: Node | None, vectors: list[Node]
+) -> AxisVectors:
     """The vectors on the axis's dimension, or else the text vector that fits no other axis."""
-    if axis == 1 and len(matrix.shape) > 2:
-        return AxisVectors()
     vectors = [vector for vector in vectors if vector.shape[0] == matrix.shape[axis]]
-    ids, dimension = _coordinates(root, matrix, axis), matrix.dimensions[axis]
-    if not dimension:
+    dimension = matrix.dimensions[axis]
+    if not dimension and not coordinate:
         # R names the axes the other way round from h5py, so `rownames` is placed by length too.
-        texts = [v for v in vectors if v.is_text and matrix.shape[0] != matrix.shape[1]]
-        return AxisVectors(next((v for v in texts if v.labels("fill").is_unique), None))
-    tied = [v for v in vectors if v.dimensions == (dimension,) and v.name != dimension]
-    return AxisVectors(ids, tied)
+        texts = [v for v in vectors if v.is_text and matrix.shape.count(v.shape[0]) == 1]
+        return AxisVectors(next(filter(_starts_without_repeats, texts), None))
+    tied = [
+        v for v in vectors if dimension and v.dimensions == (dimension,) and v.name != dimension
+    ]
+    if coordinate is None or _can_be_ids(coordinate):
+        return AxisVectors(coordinate, tied)
+    return AxisVectors(None, tied, coordinate)
+
+
+def _starts_without_repeats(vector: Node) -> bool:
+    first = arrow_text(vector.reader("fill")(slice(0, 1 << 16)))
+    return len(first.unique()) == len(first)

@@ -1,65 +1,90 @@
-"""One interface to the groups and arrays of HDF5 and Zarr, so that each reader serves both."""
+"""One interface to the groups and arrays of HDF5, Zarr and NetCDF3, so each reader serves all."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
-import pandas as pd
 
-from vastpca.errors import InputError, listing
-from vastpca.options import flag
+from vastpca.errors import InputError
 from vastpca.sources import locations
 from vastpca.sources.arrays import REAL_KINDS
 from vastpca.sources.base import Source
+from vastpca.sources.views.packed import unpacked
+
+T = TypeVar("T")
+U = TypeVar("U")
+Reader: TypeAlias = Callable[[Any], np.ndarray]  # of a slice of the first axis, or `...`
 
 DEEPEST = 16  # HDF5 links can form a cycle
+
+
+class LinkError(InputError):
+    """A member of a group lies in a file that cannot be reached."""
+
+
+class Sparse(NamedTuple):
+    """A group that is a sparse matrix. The file may not say its shape or format."""
+
+    members: tuple[str, str, str]  # the data, the indices and the pointers
+    shape: Any
+    format: str
 
 
 @dataclass(frozen=True, eq=False)
 class Node(ABC):
     """A group or an array. It is valid while its container is open; its sources outlive it."""
 
-    raw: Any  # the h5py or zarr object
+    raw: Any  # the library's object
     location: str
     path: str = ""  # from the root, with no slash in front
+    parent: "Node | None" = None
+    _members: dict[str, Any] = field(default_factory=dict)  # those looked up already
 
     @property
     @abstractmethod
     def kind(self) -> str:
-        """HDF5 or Zarr."""
+        """HDF5, Zarr or NetCDF3."""
 
     @abstractmethod
     def names(self) -> list[str]:
         """Of a group's members, sorted."""
 
     @abstractmethod
-    def _member(self, path: str) -> Any:
-        """The h5py or zarr object under this group, or None."""
+    def _member(self, name: str) -> Any:
+        """The library's object for a member of this group, or None."""
 
     @abstractmethod
-    def values(self, where: Any = ...) -> np.ndarray:
-        """An array, or a slice of it, in memory and as stored. Text may be bytes: see `text`."""
+    def _reader(self, absent_chunks: str) -> Reader:
+        """It, or the function that it returns, raises AbsentError for parts never written."""
 
     @abstractmethod
-    def source(self, absent_chunks: str = "error") -> Source:
-        """A numeric array as stored. A vector is n x 1; axes after the second are flattened."""
+    def stored_source(self, absent_chunks: str, axis: int = 0) -> Source:
+        """A numeric array as stored, with a row for each position along `axis`."""
+
+    @abstractmethod
+    def _dimensions(self) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def _missing_values(self) -> list[Any]:
+        """The numbers that mean "missing" by the conventions of the array's writer."""
+
+    def coordinate(self, axis: int) -> "Node | None":
+        """The vector that belongs to an axis of an array."""
+        name = self.dimensions[axis]
+        return self.sibling(name) if name else None
+
+    def matlab_strings(self) -> list[str] | None:
+        """The texts of a MATLAB cell array or character matrix."""
+        return None
 
     @property
-    @abstractmethod
-    def dimensions(self) -> tuple[str, ...]:
-        """The name of each axis of an array, or an empty string."""
-
-    @abstractmethod
-    def coordinates(self, axis: int) -> str | None:
-        """Where, from the root, the vector that belongs to an axis of an array would lie."""
-
-    @property
-    @abstractmethod
-    def missing_fill_value(self) -> Any:
-        """The array's fill value, if it means "missing" by the conventions of its writer."""
+    def is_bit_field(self) -> bool:
+        """PyTables stores Booleans so."""
+        return False
 
     @property
     def name(self) -> str:
@@ -70,16 +95,33 @@ class Node(ABC):
         return hasattr(self.raw, "shape")
 
     @property
+    def _is_characters(self) -> bool:
+        """NetCDF stores a vector of strings as a matrix of characters."""
+        return self.is_array and self.raw.dtype == "S1" and len(self.raw.shape or ()) == 2
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(getattr(self.raw, "shape", None) or ())
+        if self.sparse:
+            return tuple(self.sparse.shape) if _is_shape(self.sparse.shape) else ()
+        return tuple(getattr(self.raw, "shape", None) or ())[: 1 if self._is_characters else None]
+
+    @property
+    def chunk_length(self) -> int:
+        """Along the first axis."""
+        return (getattr(self.raw, "chunks", None) or (1,))[0]
+
+    @property
+    def dimensions(self) -> tuple[str, ...]:
+        """The name of each axis of an array, or an empty string."""
+        return self._dimensions()[: len(self.shape)] if self.is_array else ("",) * len(self.shape)
 
     @property
     def dtype(self) -> np.dtype:
-        return self.raw.dtype
+        return self[self.sparse.members[0]].dtype if self.sparse else self.raw.dtype
 
     @property
     def is_numeric(self) -> bool:
-        return self.is_array and self.dtype.kind in REAL_KINDS
+        return (self.is_array or bool(self.sparse)) and self.dtype.kind in REAL_KINDS
 
     @property
     def is_text(self) -> bool:
@@ -92,20 +134,36 @@ class Node(ABC):
     @cached_property
     def attrs(self) -> dict[str, Any]:
         """With bytes as text, and arrays as lists."""
-        return {key: _plain(value) for key, value in self.raw.attrs.items()}
+        found = {}
+        for key in self.raw.attrs:
+            try:
+                found[key] = plain(self.raw.attrs[key])
+            except (OSError, TypeError):  # h5py cannot convert every type.
+                found[key] = None
+        return found
 
     def __str__(self) -> str:
         file = locations.redacted(self.location)
         return f"{self.path} in {file}" if self.path else file
 
     def get(self, path: str) -> Self | None:
-        path = path.strip("/")
-        if not path:
+        name, _, rest = path.strip("/").partition("/")
+        if not name:
             return self
-        member = None if self.is_array else self._member(path)
-        if member is None:
-            return None
-        return type(self)(member, self.location, f"{self.path}/{path}".lstrip("/"))
+        if name not in self._members:
+            raw = None if self.is_array else self._member(name)
+            inside = f"{self.path}/{name}".lstrip("/")
+            self._members[name] = (
+                None if raw is None else type(self)(raw, self.location, inside, self)
+            )
+        return self._members[name] and self._members[name].get(rest)
+
+    def sibling(self, path: str) -> "Node | None":
+        """From the group that holds this node, or from the root if the path starts with a slash."""
+        group = self.parent
+        while path.startswith("/") and group and group.parent:
+            group = group.parent
+        return group.get(path) if group else None
 
     def __contains__(self, path: str) -> bool:
         return self.get(path) is not None
@@ -115,70 +173,103 @@ class Node(ABC):
             raise InputError(f"{self} has no {path!r}. Check the name, and that it is complete.")
         return node
 
-    def children(self) -> Iterator[Self]:
-        """A group's members, less broken links and arrays of types that cannot be read."""
-        for name in [] if self.is_array else self.names():
-            try:
-                child = self.get(name)
-            except InputError:
-                continue
-            if child is not None:
-                yield child
+    def map(self, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
+        """On many threads for a remote Zarr store, where each call waits for requests."""
+        if self.kind != "Zarr" or not locations.is_url(self.location) or len(items) < 2:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(16) as pool:
+            return list(pool.map(locations.carrying(function), items))
 
-    def arrays(self) -> Iterator[Self]:
-        """Every array at or below this node."""
-        if self.is_array:
+    def children(self, broken: list[LinkError] | None = None) -> list[Self]:
+        """A group's members, less those of types that cannot be read, and `broken` links."""
+
+        def child(name: str) -> Self | None:
+            try:
+                return self.get(name)
+            except InputError as error:
+                if broken is not None and isinstance(error, LinkError):
+                    broken.append(error)
+                return None
+
+        return list(filter(None, self.map(child, [] if self.is_array else self.names())))
+
+    def arrays(self, broken: list[LinkError] | None = None) -> Iterator[Self]:
+        """Every array and sparse matrix at or below this node."""
+        if self.is_array or self.sparse:
             yield self
         elif self.path.count("/") < DEEPEST:
-            for child in self.children():
-                yield from child.arrays()
+            for child in self.children(broken):
+                yield from child.arrays(broken)
 
-    def labels(self, absent_chunks: str = "error") -> pd.Index:
-        """A vector of ids, as text."""
-        return text(self.values().ravel())
+    def reader(self, absent_chunks: str) -> Reader:
+        """Reads the array, or a slice of it, as stored. Text may be bytes."""
+        read = self._reader(absent_chunks)
+        if not self._is_characters:
+            return read
+        return lambda rows: np.ascontiguousarray(read(rows)).view(f"S{self.raw.shape[1]}").ravel()
+
+    def values(self, absent_chunks: str = "error") -> np.ndarray:
+        return self.reader(absent_chunks)(...)
+
+    @cached_property
+    def sparse(self) -> Sparse | None:
+        if self.is_array:
+            return None
+        attrs, names = self.attrs, ("data", "indices", "indptr")
+        # MATLAB and R store columns. Like their dense matrices, these are shown transposed.
+        if "MATLAB_sparse" in attrs and "jc" in self:
+            shape = [self["jc"].shape[0] - 1, attrs["MATLAB_sparse"]]
+            return Sparse(("data", "ir", "jc"), shape, "csr")
+        encoding = str(
+            attrs.get("encoding-type") or attrs.get("h5sparse_format") or attrs.get("format")
+        )
+        if not encoding.endswith("_matrix") and not all(name in self for name in names[::-1]):
+            return None
+        if isinstance(attrs.get("dims"), list):
+            return Sparse(names, attrs["dims"][::-1], "csr")
+        shape = attrs.get("shape") or attrs.get("h5sparse_shape")
+        if shape is None and (array := self.get("shape")) and array.shape == (2,):
+            shape = array.values().tolist()
+        if encoding == "None" and _is_shape(shape):  # 10x's own is "csc".
+            lines = self["indptr"].shape[0] - 1
+            is_rows = lines == shape[0] and lines != shape[1]
+            is_clear = "barcodes" in self or shape[0] != shape[1]
+            encoding = "csr" if is_rows else "csc" if is_clear else "square, of unknown format"
+        return Sparse(names, shape, encoding.removesuffix("_matrix"))
+
+    def decoded(self, stored: Source) -> Source:
+        """This array's stored numbers, unpacked and with NaN for those that mean "missing"."""
+        return unpacked(stored, self.attrs, self._missing_values())
+
+    def source(self, absent_chunks: str = "error", axis: int = 0) -> Source:
+        """The values that a numeric array or a sparse matrix stands for. A vector is n x 1."""
+        if not self.sparse:
+            return self.decoded(self.stored_source(absent_chunks, axis))
+        from vastpca.sources.sparse import SparseSource, Vectors, damaged
+
+        members, shape, format = self.sparse
+        if format not in ("csr", "csc"):
+            raise InputError(
+                f"The sparse matrix {self} is {format}. Store it as CSR, CSC or dense."
+            )
+        data, *others = nodes = self.map(self.__getitem__, members)
+        if not all(node.is_numeric and len(node.shape) == 1 for node in nodes):
+            raise damaged(str(self), "its data, indices and indptr are not vectors of real numbers")
+        if not _is_shape(shape):
+            raise damaged(str(self), f"its shape is {shape}")
+        indices, indptr = (node.stored_source(absent_chunks) for node in others)
+        vectors = Vectors(data.source(absent_chunks), indices, indptr)
+        return SparseSource(str(self), vectors, (shape[0], shape[1]), format)
 
 
-def text(values: np.ndarray) -> pd.Index:
-    """Bytes, strings or numbers as an index of text. Whole numbers get no decimal point."""
-    if values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and not (values % 1).any():
-        values = values.astype(np.int64)
-    return pd.Index([str(_plain(item)) for item in values.tolist()], dtype=str)
+def _is_shape(shape: Any) -> bool:
+    return isinstance(shape, list) and [type(size) for size in shape] == [int, int]
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """NumPy's values as Python's, with bytes as text."""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, (np.ndarray, np.generic)):
-        return _plain(value.tolist())
-    return [_plain(item) for item in value] if isinstance(value, list) else value
-
-
-def sparse_source(group: Node, shape: Any, format: str, absent_chunks: str) -> Source:
-    """The matrix whose data, indices and indptr are members of a group."""
-    from vastpca.sources.sparse import SparseSource, Vectors, damaged
-
-    nodes = [group[name] for name in Vectors._fields]
-    if not all(node.is_numeric and len(node.shape) == 1 for node in nodes):
-        raise damaged(str(group), "its data, indices and indptr are not vectors of real numbers")
-    if not isinstance(shape, list) or [type(size) for size in shape] != [int, int]:
-        raise damaged(str(group), f"its shape is {shape}")
-    vectors = Vectors(*(node.source(absent_chunks) for node in nodes))
-    return SparseSource(str(group), vectors, (shape[0], shape[1]), format)
-
-
-def id_column(columns: Collection[str], path: str, option: str, table: str) -> str:
-    """The column that a labels option names, by itself or by its path."""
-    for name in (path, path.rpartition("/")[2]):
-        if name in columns:
-            return name
-    raise InputError(
-        f"{table} has no column {path!r}. Set {flag(option)} to one of: {listing(columns, 20)}."
-    )
-
-
-def check_length(table: str, length: int, what: str, size: int) -> None:
-    if length != size:
-        raise InputError(
-            f"{table} lists {length:,} {what}, but the matrix has {size:,}. "
-            "Check that they belong together, and are complete."
-        )
+        return plain(value.tolist())
+    return [plain(item) for item in value] if isinstance(value, list) else value

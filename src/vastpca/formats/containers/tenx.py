@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from vastpca.errors import InputError, listing
-from vastpca.formats.containers.nodes import Node, check_length, id_column, sparse_source
+from vastpca.formats.containers.nodes import Node
+from vastpca.formats.containers.vectors import check_length, id_column, read_labels
 from vastpca.formats.stored import Axis, Request, Stored
 from vastpca.sources import locations
 from vastpca.sources.base import Source
@@ -32,7 +33,7 @@ def tenx_groups(root: Node) -> dict[str, Node]:
 
 def open_tenx(root: Node, request: Request) -> Stored:
     groups, dataset = tenx_groups(root), request.dataset and request.dataset.strip("/")
-    if "matrix/features" in root:
+    if "matrix" in groups and "matrix/features" in root:
         group = root["matrix"]
         columns = {name: f"features/{name}" for name in ("id", "name", "feature_type", "genome")}
     elif dataset in groups or (dataset is None and len(groups) == 1):
@@ -40,11 +41,11 @@ def open_tenx(root: Node, request: Request) -> Stored:
         columns = {"id": "genes", "name": "gene_names"}
     else:
         raise InputError(f"{root} holds these genomes: {listing(groups)}. Name one with --dataset.")
-    source = sparse_source(group, group["shape"].values().tolist(), "csc", request.absent_chunks)
-    cells = group["barcodes"].labels(request.absent_chunks)
+    source = group.source(request.absent_chunks)
+    cells = read_labels(group["barcodes"], request)
     features = pd.DataFrame(
         {
-            name: group[path].labels(request.absent_chunks)
+            name: read_labels(group[path], request)
             for name, path in columns.items()
             if name == "id" or path in group
         }
@@ -109,9 +110,12 @@ def _stored(
     cells: pd.Index,
     request: Request,
 ) -> Stored:
+    if (request.sample_labels or "barcodes").rpartition("/")[2] != "barcodes":
+        raise InputError(f"The cells of {name} have only barcodes. Leave out --sample-labels.")
     check_length(name, len(features), "features", source.shape[0])
     check_length(name, len(cells), "barcodes", source.shape[1])
-    column = id_column(features.columns, request.feature_labels or "id", "feature_labels", name)
+    wanted = {None: "id", "symbol": "name"}.get(request.feature_labels, request.feature_labels)
+    column = id_column(features.columns, wanted or "id", "feature_labels", name)
     kept = _chosen(features, request.dataset, name)
     notes, dataset = [], None
     if len(kept) < len(features):
@@ -119,10 +123,14 @@ def _stored(
         left_out = f"{len(features) - len(kept):,} features other than those of {dataset}"
         notes.append(f"{left_out} were left out. Pass --dataset all to keep them.")
     features = features.iloc[kept].reset_index(drop=True)
-    genes = Axis(pd.Index(features[column]).rename(None), features.drop(columns=column))
+    genes = Axis(
+        pd.Index(features[column]).rename(None),
+        features.drop(columns=column).rename(columns={"name": "symbol"}),
+    )
     described = ("columns", "10x stores cells in columns", dataset, tuple(notes))
     source = select(source, kept, None)
-    return Stored(name, format, source, genes, Axis(cells), *described)
+    applied = frozenset({"dataset", "sample_labels", "feature_labels"})
+    return Stored(name, format, source, genes, Axis(cells), *described, applied=applied)
 
 
 def _chosen(features: pd.DataFrame, dataset: str | None, name: str) -> np.ndarray:

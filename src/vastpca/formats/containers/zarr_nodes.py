@@ -2,23 +2,31 @@
 
 import threading
 import warnings
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import zarr
 from zarr.abc.store import Store
+from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import collect_aiterator
 from zarr.errors import NodeNotFoundError
-from zarr.storage import ZipStore
+from zarr.storage import MemoryStore, StorePath, ZipStore
 
 from vastpca.errors import InputError
-from vastpca.formats.containers.nodes import Node, text
+from vastpca.formats.containers.nodes import Node, Reader
 from vastpca.sources import locations
 from vastpca.sources.base import Source
 from vastpca.sources.zarr import ZarrSource
-from vastpca.sources.zarr_stores import checked_array, is_listable
+from vastpca.sources.zarr_stores import (
+    checked_array,
+    concurrently,
+    is_listable,
+    is_regular,
+    shard_indexes,
+)
 
+DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 _SETTINGS = threading.Lock()  # Warning filters and zarr's settings belong to the whole process.
 
 
@@ -41,8 +49,17 @@ def _members(store: Store, path: str) -> list[str]:
 
 
 def _open(store: Store, path: str, name: str) -> zarr.Array | zarr.Group | None:
+    """All documents that a node may have are fetched at once, and then parsed from memory."""
+    place = StorePath(store, path)
+    try:
+        found = concurrently((place / key).get(default_buffer_prototype()) for key in DOCUMENTS)
+    except NotADirectoryError:
+        return None
+    documents = {key: value for key, value in zip(DOCUMENTS, found, strict=True) if value}
+    if not documents:
+        return None
     # Consolidated metadata may be stale, so it only serves where nothing can be listed.
-    consolidated = False if is_listable(store) else None
+    copy, consolidated = MemoryStore(documents), False if is_listable(store) else None
     try:
         with (
             _SETTINGS,
@@ -50,10 +67,11 @@ def _open(store: Store, path: str, name: str) -> zarr.Array | zarr.Group | None:
             zarr.config.set({"array.rectilinear_chunks": True}),
         ):
             try:
-                return zarr.open_array(store, path=path, mode="r")
+                return zarr.Array(zarr.AsyncArray(zarr.open_array(copy, mode="r").metadata, place))
             except (NodeNotFoundError, zarr.errors.NodeTypeValidationError):
-                return zarr.open_group(store, path=path, mode="r", use_consolidated=consolidated)
-    except (NodeNotFoundError, NotADirectoryError):
+                group = zarr.open_group(copy, mode="r", use_consolidated=consolidated)
+                return zarr.Group(zarr.AsyncGroup(group.metadata, place))
+    except NodeNotFoundError:
         return None
     except (ValueError, TypeError, KeyError) as error:
         raise InputError(
@@ -66,38 +84,68 @@ class ZarrNode(Node):
     kind = "Zarr"
 
     def names(self) -> list[str]:
+        return self._names or []
+
+    @cached_property
+    def _names(self) -> list[str] | None:
+        """None if they can neither be listed nor found in consolidated metadata."""
         if is_listable(self.raw.store):
             return _members(self.raw.store, self.raw.path)
-        consolidated = self.raw.metadata.consolidated_metadata
-        return sorted(consolidated.metadata) if consolidated else []
+        listed = self._consolidated
+        return None if listed is None else sorted(listed)
 
-    def _member(self, path: str) -> Any:
-        return _open(self.raw.store, f"{self.raw.path}/{path}".lstrip("/"), f"{path} of {self}")
+    @cached_property
+    def _consolidated(self) -> dict[str, Any] | None:
+        own = self.raw.metadata
+        above = self.parent._consolidated if isinstance(self.parent, ZarrNode) else None
+        listed = getattr((above or {}).get(self.name, own), "consolidated_metadata", None)
+        return None if listed is None else listed.metadata
 
-    def _checked(self, fill: bool) -> zarr.Array:
-        return checked_array(self.raw.store, self.raw.path, self.raw.metadata, str(self), fill)
-
-    def values(self, where: Any = ...) -> np.ndarray:
-        return np.asarray(self._checked(fill=True)[where])
-
-    def labels(self, absent_chunks: str = "error") -> pd.Index:
-        # A lone 0 is a chunk of fill values, which zarr-python does not write.
-        fill = absent_chunks == "fill" or (self.is_numeric and self.raw.chunks == (1,))
-        return text(np.ravel(self._checked(fill)[...]))
-
-    def source(self, absent_chunks: str = "error") -> Source:
-        return ZarrSource(self.raw, self.location, absent_chunks)
+    def _member(self, name: str) -> Any:
+        # Under a URL, one listing is quicker than a request for every name that a format may have.
+        if locations.is_url(self.location) and self._names is not None and name not in self._names:
+            return None
+        return _open(self.raw.store, f"{self.raw.path}/{name}".lstrip("/"), f"{name} of {self}")
 
     @property
-    def dimensions(self) -> tuple[str, ...]:
+    def chunk_length(self) -> int:
+        return self.raw.chunks[0] if is_regular(self.raw) else 1
+
+    def _reader(self, absent_chunks: str) -> Reader:
+        # A lone 0 is a chunk of fill values, which zarr-python does not write.
+        is_lone = self.is_numeric and len(self.shape) == 1 and self.chunk_length == 1
+        if not (fill := absent_chunks == "fill" or is_lone):
+            shard_indexes(self.raw, str(self), fill)
+        array = checked_array(self.raw.store, self.raw.path, self.raw.metadata, str(self), fill)
+        return lambda rows: np.asarray(array[rows])
+
+    def stored_source(self, absent_chunks: str, axis: int = 0) -> Source:
+        return ZarrSource(self.raw, self.location, absent_chunks, axis)
+
+    def _dimensions(self) -> tuple[str, ...]:
         names = getattr(self.raw.metadata, "dimension_names", None)
-        names = names or self.attrs.get("_ARRAY_DIMENSIONS") or [""] * len(self.shape)
+        names = names or self.attrs.get("_ARRAY_DIMENSIONS") or [""] * len(self.raw.shape)
         return tuple(name or "" for name in names)
 
-    def coordinates(self, axis: int) -> str | None:
-        name = self.dimensions[axis]
-        return f"{self.path.rpartition('/')[0]}/{name}" if name else None
+    def _missing_values(self) -> list[Any]:
+        """In Zarr v2, xarray keeps its `_FillValue` as the array's fill value."""
+        fill = self.raw.fill_value
+        if (
+            "_ARRAY_DIMENSIONS" not in self.attrs
+            or self.raw.metadata.zarr_format != 2
+            or fill is None
+        ):
+            return []
+        return [fill] if fill or (self.path and not self._counts_from_zero()) else []
 
-    @property
-    def missing_fill_value(self) -> Any:
-        return self.raw.fill_value if "_ARRAY_DIMENSIONS" in self.attrs else None
+    def _counts_from_zero(self) -> bool:
+        """Whether the first chunk looks like counts or their logs, of which 0 is a value.
+
+        A fill value of 0 is also zarr-python's default, which says nothing of missing values.
+        """
+        if self.attrs.keys() & {"scale_factor", "add_offset"}:
+            return False
+        corner = tuple(slice(min(size, 256)) for size in self.raw.chunks)
+        values = self._reader("fill")(corner)
+        is_signed = values.dtype.kind == "f" and (values < 0).any()
+        return not is_signed and (not values.any() or bool(((values > 0) & (values <= 1)).any()))
