@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,9 @@ FORMS = {
     "padded title": "Report,,,\nYear,2024,,\n,,,\n" + PLAIN,
     "title and short header": "Report\ns1,s2,s3\n" + ROWS,
     "group names": ",control,,treated\n" + PLAIN,
+    "group names over every column": ",control,control,treated\n" + PLAIN,
+    "units": "gene,s1,s2,s3\n,mg,mg,mg\n" + ROWS,
+    "groups below the header": "Sample,s1,s2,s3\nLabel,ctrl,ctrl,ko\n" + ROWS,
     "comments": '# a 5" chip, v2\n' * 150 + PLAIN.replace("01005", "# dropped\n01005") + "#end\n",
     "header as a comment": "# From biom\n#OTU ID,s1,s2,s3\n" + ROWS,
     "row numbers": ",gene,s1,s2,s3\n" + "".join(map("{},{}\n".format, "123", ROWS.splitlines())),
@@ -86,18 +90,54 @@ def test_what_pandas_writes_is_read_exactly(
     np.testing.assert_array_equal(values_of(stored), values)
 
 
-@pytest.mark.parametrize(
-    ("corner", "samples"),
-    [
-        ("Gene.ID", "columns"),
-        ("ID_REF", "columns"),
-        ("sample_id", "rows"),
-        ("id", None),
-        ("", None),
-    ],
+MAGE_TAB = "Scan REF,s1,s2,s3\nReporter REF,signal,signal,signal\n" + ROWS
+PCL = "YORF,NAME,GWEIGHT,s1,s2,s3\nEWEIGHT,,,1,1,1\n" + re.sub(r"(?m)^(.+?),", r"\1,x,1,", ROWS)
+CDT = "GID,YORF,NAME,GWEIGHT,GORDER,s1,s2,s3\nAID,,,,,A0X,A1X,A2X\nEWEIGHT,,,,,1,1,1\n" + re.sub(
+    r"(?m)^(.+?),", r"GENE1X,\1,x,1,1,", ROWS
 )
-def test_only_the_corner_tells_where_the_samples_are(tmp_path, corner, samples):
-    assert opened(tmp_path, f"{corner},a,b\n7,1,2\n9,3,4\n").samples == samples
+
+
+@pytest.mark.parametrize(("text", "format"), [(MAGE_TAB, "MAGE-TAB"), (PCL, "PCL"), (CDT, "PCL")])
+def test_known_layouts_are_read_as_their_producers_mean(tmp_path, text, format):
+    stored = opened(tmp_path, text.replace(",", "\t"))
+    assert (stored.format, stored.samples, labels_of(stored)) == (format, "columns", LABELS)
+    np.testing.assert_array_equal(values_of(stored), VALUES)
+
+
+def test_two_rows_of_a_header_are_joined_if_neither_tells_the_columns_apart(tmp_path):
+    text = "Scan REF,a,a,b,b\nReporter REF,signal,p,signal,p\ng1,1,0,3,0\ng2,5,0,7,1\n"
+    assert labels_of(opened(tmp_path, text))[1] == ["a signal", "a p", "b signal", "b p"]
+
+
+def test_plinks_first_columns_describe_the_samples(tmp_path):
+    text = "FID IID PAT MAT SEX PHENOTYPE rs1_A rs1_HET rs2_C rs2_HET\n"
+    stored = opened(tmp_path, text + "1 1 0 0 1 -9 2 0 NA NA\n2 1 0 0 2 2 1 1 0 0\n")
+    assert (stored.samples, labels_of(stored)) == ("rows", [["1_1", "2_1"], ["rs1_A", "rs2_C"]])
+    np.testing.assert_array_equal(values_of(stored), [[2, np.nan], [1, 0]])
+    np.testing.assert_array_equal(stored.rows.annotations["PHENOTYPE"], [np.nan, 2])
+
+
+@pytest.mark.parametrize("height", [12, 4000])
+def test_rows_may_lack_their_last_cells_if_the_writer_always_omits_them(tmp_path, height):
+    values = np.random.default_rng(0).normal(size=(height, 4)).round(2)
+    values[[3, -1], 3] = values[-4, 2:] = np.nan
+    text = pd.DataFrame(values).add_prefix("s").add_prefix("g", axis=0).to_csv(index_label="gene")
+    text = re.sub(r",+\n", "\n", text)
+    np.testing.assert_array_equal(values_of(opened(tmp_path, text, memory=10**6)), values)
+    with pytest.raises(InputError, match=rf"line {height + 1:,} .*truncated"):
+        opened(tmp_path, text.strip(), memory=10**6)
+    with pytest.raises(InputError, match=r"line 5 .* has 4 cells"):
+        opened(tmp_path, text + "last,1,2,3,\n", memory=10**6)
+
+
+def test_the_remedies_for_a_doubtful_header_and_doubtful_ids_are_independent(tmp_path):
+    text = "9000001,10,20,30\n9000005,1.5,2.5,3.5\n9000003,4.5,5.5,6.5\n9000004,1.5,1.5,1.5\n"
+    with pytest.raises(InputError, match="--feature-labels none"):
+        opened(tmp_path, text)
+    with pytest.raises(InputError, match=r"first column.*--sample-labels none"):
+        opened(tmp_path, text, feature_labels="none")
+    stored = opened(tmp_path, text, feature_labels="none", sample_labels="none")
+    assert values_of(stored).shape == (4, 4)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +148,7 @@ def test_only_the_corner_tells_where_the_samples_are(tmp_path, corner, samples):
         ("x,y\n1.5,2\n3,4\n", [None, ["x", "y"]], [[1.5, 2], [3, 4]]),
         ("# x y\n1.5 2\n3 4\n", [None, ["x", "y"]], [[1.5, 2], [3, 4]]),
         ("a,1.5,2\nb,3,4\n", [["a", "b"], None], [[1.5, 2], [3, 4]]),
-        ("a\t5\nb\t3\n__no_feature\t99\n", [["a", "b"], None], [[5], [3]]),
+        ("id,'=x\n'-ctrl,5\n''@b,3\n'c,1\n", [["-ctrl", "'@b", "'c"], ["=x"]], [[5], [3], [1]]),
         ("gene,0,10\na,1,2\nb,3,4\n", [["a", "b"], ["0", "10"]], [[1, 2], [3, 4]]),
         (",0,1\n0,1,2\n1,3,4\n", [["0", "1"], ["0", "1"]], [[1, 2], [3, 4]]),
         ("a,b\n7157,1,2\n1956,3,4\n", [["7157", "1956"], ["a", "b"]], [[1, 2], [3, 4]]),
@@ -140,7 +180,7 @@ def test_bare_random_matrices_have_no_labels(tmp_path, whole):
 @pytest.mark.parametrize(
     ("header", "row", "aside"),
     [
-        ("Geneid,Chr,Start,End,Strand,Length", "g{},1,100,200,+,101", 5),
+        ("Geneid,Chr,Strand", "g{},1,+", 2),
         ("Hugo_Symbol,Entrez_Gene_Id", "g{},7157", 1),
         ("probe,comment", 'g{},"kinase, putative"', 1),
         ("sample,species", "g{},setosa", 1),
@@ -152,11 +192,6 @@ def test_annotation_columns_are_set_aside_and_named(tmp_path, header, row, aside
     assert values_of(stored).tolist() == [[1, 2], [3, 4]]
     assert list(stored.rows.annotations) == names
     assert ", ".join(names) in stored.notes[0]
-
-
-def test_length_is_a_measurement_where_rows_are_not_genes(tmp_path):
-    stored = opened(tmp_path, "animal,length,width\na,1,2\nb,3,4\n")
-    assert labels_of(stored)[1] == ["length", "width"]
 
 
 def long_table(cell, height=3000, width=2):
@@ -191,7 +226,6 @@ REFUSED = {
     r"could be a header or data: it has g1, 1.5, oops": "g1,1.5,oops\ng2,2.5,3\ng3,4,5\n",
     r"could be ids or data: it has 7157": "locus,a,b\n7157,1.5,2.5\n1956,3.5,4.5\n672,1.5,1\n",
     r"could be ids or data: it has 7892501": "7892501,1,2\n7892502,3,4\n7892503,3,1\n",
-    r"last row .* 'Total'": PLAIN + "Total,12.5,2,12.25\n",
     r"a header and no rows": "gene,s1,s2\n",
     r"is empty": "\n \n# nothing\n",
     r"no column of numbers": "gene|a|b\ng1|1|2\ng2|3|4\n",

@@ -92,7 +92,7 @@ def test_a_dictionary_of_keys_is_a_matrix():
 
 def test_a_footer_does_not_hide_totals(tmp_path):
     frame = pd.DataFrame(COUNTS, [*SAMPLES[1:], "Total"], GENES)
-    with pytest.raises(InputError, match="named 'Total'"):
+    with pytest.raises(InputError, match=r"'Total'.*named like a statistic"):
         vastpca.fit(saved(tmp_path, frame.reindex([*frame.index, "Source"])), samples="rows")
 
 

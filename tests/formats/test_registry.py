@@ -1,9 +1,14 @@
+import gzip
+import lzma
+
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
+import scipy.sparse
 
-from tests.reading import assert_reads, numbers, opened
+from tests.reading import assert_reads, numbers, opened, whole
 from vastpca.errors import InputError
 
 X = numbers((30, 20))
@@ -38,6 +43,13 @@ def test_npy_files_are_known_by_their_content(tmp_path, values):
     assert_reads(stored.source, values)
 
 
+def test_matrix_market_may_declare_unsigned_integers(tmp_path):
+    counts = scipy.sparse.coo_array(X.astype("u4"))
+    scipy.io.mmwrite(tmp_path / "x.mtx", counts)
+    found = whole(opened(tmp_path / "x.mtx").source)
+    np.testing.assert_array_equal(found.toarray(), counts.toarray())
+
+
 @pytest.mark.parametrize(
     ("write", "message"),
     [
@@ -51,7 +63,11 @@ def test_npy_files_are_known_by_their_content(tmp_path, values):
         (saver(np.savez), "npz"),
         (saver(np.save, X.astype(object)), "not numeric"),
         (saver(scipy.io.savemat, {"X": X}), "v7.3"),
-        (lambda path: scipy.io.netcdf_file(path, "w").close(), "NetCDF3"),
+        (lambda path: path.write_bytes(gzip.compress(b"X\n\0\0\0\3\0\4")), "RDS.*write.csv"),
+        (lambda path: path.write_bytes(lzma.compress(b"RDX3\nX\n\0\0\0\3")), "RData.*load"),
+        (lambda path: path.write_bytes(gzip.compress(b"\x89HDF\r\n\x1a\n")), "decompress"),
+        (truncated(pd.DataFrame(X).add_prefix("g").to_parquet), "Cannot read"),
+        (truncated(pd.DataFrame(X).add_prefix("g").to_feather), "Cannot read"),
     ],
 )
 def test_bad_files_get_one_message(tmp_path, write, message):

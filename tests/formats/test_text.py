@@ -151,7 +151,7 @@ def test_a_workbook_needs_a_choice_only_among_several_tables(tmp_path):
         pd.DataFrame({"Read me": ["Some prose"]}).to_excel(book, sheet_name="notes", index=False)
         frame.to_excel(book, sheet_name="first", index=False, startrow=2, startcol=1)
     stored = open_stored(str(path), request_in(tmp_path))
-    assert (stored.format, stored.dataset, stored.samples) == ("xlsx", "first", "columns")
+    assert (stored.format, stored.dataset, stored.corner) == ("xlsx", "first", "entrez")
     assert labels_of(stored) == [["7157", "1956"], ["a", "b"]]
     np.testing.assert_allclose(values_of(stored), frame[["a", "b"]], rtol=1e-15)
 

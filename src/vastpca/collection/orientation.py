@@ -3,13 +3,16 @@
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
+from vastpca.collection import names
 from vastpca.collection.inputs import Input
 from vastpca.errors import InputError, listing
 from vastpca.formats.stored import Axis, Stored
+from vastpca.formats.text.cells import FEATURE_ID, SAMPLE_ID, plain
 from vastpca.sources.base import Source
 from vastpca.sources.views.selected import transpose
 
@@ -18,6 +21,14 @@ if TYPE_CHECKING:
 
 Decision = tuple[str, str]  # the axis of the samples, and the evidence
 _OTHER = {"rows": "columns", "columns": "rows"}
+# The weights of clues. A weak one decides nothing, but two can cast doubt on a fair one.
+WEAK, FAIR, STRONG, DECISIVE = 1, 2, 3, 4
+
+
+class Clue(NamedTuple):
+    axis: str  # where it puts the samples
+    weight: int
+    evidence: str
 
 
 @dataclass(frozen=True)
@@ -72,16 +83,26 @@ def oriented(
             count = len(members)
             decide(_by_features([member.features for member in members.values()]))
 
+    in_sheet = None if sheet is None else _Matches(sheet.matches)
+    clues = cache(lambda index: _clues(opened[index], in_sheet))
+
+    def weigh(least: int) -> None:
+        for index in set(range(len(inputs))) - members.keys():
+            if decision := _by_weight(clues(index), least):
+                members[index] = Member(inputs[index], opened[index], *decision)
+        follow_the_others()
+
     decide(lambda given, stored: _declared(given, stored, flag))
     if known is not None:
         decide(_by_features([known], "the result"))
     if count_features is not None:
         decide(_by_matches(_Matches(count_features), "the feature sheet"))
-    if sheet is not None:
-        in_sheet = _Matches(sheet.matches)
-        decide(lambda _, stored: _by_sheet(in_sheet, stored, in_sheet.mostly))
-    follow_the_others()
-    if sheet is not None:
+    weigh(STRONG)
+    weigh(FAIR)
+    for index in sorted(set(range(len(inputs))) - members.keys()):
+        if max((clue.weight for clue in clues(index)), default=0) >= FAIR:
+            raise _conflict(opened[index], clues(index), len(inputs) == 1, known is not None)
+    if in_sheet is not None:
         decide(lambda _, stored: _by_sheet(in_sheet, stored, in_sheet.only))
     decide(_by_convention)
     follow_the_others()
@@ -123,6 +144,40 @@ def _declared(given: Input, stored: Stored, flag: str | None) -> Decision | None
     return (stored.samples, stored.evidence) if stored.samples else None
 
 
+def _clues(stored: Stored, in_sheet: _Matches | None) -> list[Clue]:
+    """What the sheet, the corner cell and the look of the ids each suggest."""
+    clues = []
+    if in_sheet is not None and (found := _by_sheet(in_sheet, stored, in_sheet.mostly)):
+        by_chance = getattr(stored, found[0]).labels[0].isdecimal()
+        clues.append(Clue(found[0], FAIR if by_chance else DECISIVE, found[1]))
+    corner = f"the id column is named {stored.corner!r}"
+    if FEATURE_ID.fullmatch(plain(stored.corner or "")):
+        clues.append(Clue("columns", STRONG, corner))
+    elif SAMPLE_ID.fullmatch(plain(stored.corner or "")):
+        # This is also how some writers, such as UCSC Xena, title the header row.
+        clues.append(Clue("rows", FAIR, corner))
+    for axis, other in _OTHER.items():
+        labels = getattr(stored, axis).labels
+        if labels is not None and (look := names.look_of(labels)):
+            evidence = f"{axis[:-1]} labels such as {look.example!r} look like {look.what}"
+            weight = STRONG if look.is_sure else WEAK
+            clues.append(Clue(axis if look.of_samples else other, weight, evidence))
+    return clues
+
+
+def _by_weight(clues: list[Clue], least: int) -> Decision | None:
+    """The axis that has a clue of this weight, and at least twice the other's total."""
+    for axis in _OTHER:
+        favour = sorted((c for c in clues if c.axis == axis), key=lambda clue: -clue.weight)
+        against = [clue.weight for clue in clues if clue.axis != axis]
+        if not favour or favour[0].weight < least:
+            continue
+        is_unopposed = favour[0].weight >= STRONG and max(against, default=0) == WEAK
+        if is_unopposed or sum(clue.weight for clue in favour) >= 2 * sum(against):
+            return axis, favour[0].evidence
+    return None
+
+
 def _by_sheet(
     matches: _Matches, stored: Stored, test: Callable[[Stored, str], bool]
 ) -> Decision | None:
@@ -159,24 +214,42 @@ def _by_convention(given: Input, stored: Stored) -> Decision | None:
     return None if given.is_location else ("rows", "in memory, so as in NumPy")
 
 
+def command(stored: Stored, alone: bool, projecting: bool) -> str:
+    """The start of a command that settles a doubt about this input."""
+    target = shlex.quote(stored.name) if alone else "INPUT..."
+    return f"vastpca {'project RESULT' if projecting else 'fit'} {target}"
+
+
+def _choices(stored: Stored, alone: bool, projecting: bool) -> list[str]:
+    lines = []
+    for axis, length in zip(_OTHER, stored.source.shape, strict=True):
+        labels = getattr(stored, axis).labels
+        examples = "" if labels is None else ": " + ", ".join(map(repr, labels[:3]))
+        start = command(stored, alone, projecting)
+        lines.append(f"  {start} --samples {axis:<7}  # {length:,} samples{examples}")
+    if not alone:
+        lines.append("If the files differ, give each its samples setting in a --manifest.")
+    return lines
+
+
+def _conflict(stored: Stored, clues: list[Clue], alone: bool, projecting: bool) -> InputError:
+    sides = (
+        f"For {axis}: {'; '.join(clue.evidence for clue in clues if clue.axis == axis)}."
+        for axis in _OTHER
+    )
+    doubt = f"The samples of {stored.name} could be in rows or in columns. {' '.join(sides)}"
+    return InputError("\n".join([f"{doubt} Say which:", *_choices(stored, alone, projecting)]))
+
+
 def _no_evidence(
     undecided: list[Stored], alone: bool, has_sheet: bool, projecting: bool
 ) -> InputError:
-    first = undecided[0]
-    target = shlex.quote(first.name) if alone else "INPUT..."
-    command = "project RESULT" if projecting else "fit"
     lines = [
         f"Cannot tell whether the samples of {listing((s.name for s in undecided), 3)} are in "
-        f"rows or in columns{', and the sheet does not settle it' if has_sheet else ''}. Say which:"
+        f"rows or in columns{', and the sheet does not settle it' if has_sheet else ''}. "
+        "Say which:",
+        *_choices(undecided[0], alone, projecting),
     ]
-    for axis, length in zip(_OTHER, first.source.shape, strict=True):
-        labels = getattr(first, axis).labels
-        examples = "" if labels is None else ": " + ", ".join(map(repr, labels[:3]))
-        lines.append(
-            f"  vastpca {command} {target} --samples {axis:<7}  # {length:,} samples{examples}"
-        )
     if not has_sheet:
         lines.append("A --sheet that lists the sample ids also settles it.")
-    if not alone:
-        lines.append("If the files differ, give each its samples setting in a --manifest.")
     return InputError("\n".join(lines))

@@ -3,7 +3,8 @@
 import os
 import re
 import zipfile
-from pathlib import Path
+from dataclasses import replace
+from types import ModuleType
 from typing import IO, Any
 
 from vastpca.errors import InputError
@@ -15,12 +16,15 @@ from vastpca.sources import locations
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
-UNSUPPORTED = {
-    b"MATLAB 5.0": "an old MATLAB file. Save it again with save(..., '-v7.3')",
-    b"CDF\x01": "a NetCDF3 file. Convert it with `nccopy -k nc4`",
-    b"CDF\x02": "a NetCDF3 file. Convert it with `nccopy -k nc4`",
-    b"PAR1": "a Parquet file. Read it with pandas or Dask, and pass the table or its array",
+SIGNATURES = {
+    b"\x93NUMPY": "npy",
+    b"PAR1\x15": "Parquet",
+    b"ARROW1\0": "Feather",
+    b"CDF\x01": "NetCDF3",
+    b"CDF\x02": "NetCDF3",
 }
+# The readers of containers and of AnnData follow these options, or else refuse them.
+_NAMES_OF_ARRAYS = frozenset({"sample_labels", "feature_labels"})
 
 
 def open_stored(item: Any, request: Request) -> Stored:
@@ -28,22 +32,39 @@ def open_stored(item: Any, request: Request) -> Stored:
     if isinstance(item, str | os.PathLike):
         return _open_location(locations.absolute(item), request)
     if is_instance(item, "pandas", "DataFrame"):
-        from vastpca.formats.frames import open_frame
+        return _frames().open_frame(item, request)
+    if is_instance(item, "dask.dataframe", "DataFrame"):
+        return _frames().open_dask_frame(item, request)
+    stored = open_object(item, request)
+    is_anndata = is_instance(item, "anndata", "AnnData")
+    return replace(stored, applied=_NAMES_OF_ARRAYS) if is_anndata else stored
 
-        return open_frame(item, request)
-    return open_object(item, request)
+
+def _frames() -> ModuleType:
+    from vastpca.formats import frames
+
+    return frames
 
 
 def _open_location(location: str, request: Request) -> Stored:
     with locations.reading(location):
         kind = _kind(location)
-    if kind == "Zarr" and (matrix := tenx.matrix_in(location)):
+        # A listing of a Zarr store can be very long, so only the name of a folder is a clue.
+        is_parquet = kind == "folder" and location.endswith((".parquet", ".parq", ".pq"))
+        if is_parquet and (files := _frames().parquet_files(location)):
+            return _frames().open_parquet(location, files, request)
+    if kind == "folder" and (matrix := tenx.matrix_in(location)):
         kind, location = "text", matrix
     if kind == "text":
         return _open_text(location, request)
     if kind == "npy":
         return open_npy(location)
-    return open_container(location, kind, request)
+    if kind == "Parquet":
+        return _frames().open_parquet(location, [location], request)
+    if kind == "Feather":
+        return _frames().open_feather(location, request)
+    stored = open_container(location, "Zarr" if kind == "folder" else kind, request)
+    return replace(stored, applied=_NAMES_OF_ARRAYS) if stored.corner is None else stored
 
 
 def _open_text(location: str, request: Request) -> Stored:
@@ -67,31 +88,20 @@ def _open_text(location: str, request: Request) -> Stored:
 
 def _kind(location: str) -> str:
     name = locations.redacted(location)
-    if _is_folder(location):
-        return "Zarr"
+    if locations.is_folder(location):
+        return "folder"
     with locations.open_binary(location) as file:
         if not file.seekable():
             raise InputError(f"{name} can be read only once. Save it to a file, and give that.")
         head = file.read(16)
         if not head:
             raise InputError(f"{name} is empty. Copy or write it again.")
-        for signature, remedy in UNSUPPORTED.items():
+        for signature, kind in SIGNATURES.items():
             if head.startswith(signature):
-                raise InputError(f"{name} is {remedy}.")
-        if head.startswith(b"\x93NUMPY"):
-            return "npy"
+                return kind
         if head.startswith(b"PK\x03\x04"):
             return _zip_kind(file, name)
         return "HDF5" if _is_hdf5(file) else "text"
-
-
-def _is_folder(location: str) -> bool:
-    if not locations.is_url(location):
-        return Path(location).is_dir()
-    files, path = locations.filesystem(location)
-    if not location.startswith("http"):
-        return files.isdir(path)
-    return "?" not in location and any(files.exists(f"{path}/{key}") for key in ZARR_METADATA)
 
 
 def _zip_kind(file: IO[bytes], name: str) -> str:

@@ -49,6 +49,7 @@ class Stored:
     history: tuple[str, ...] = ()  # sentences on how a store that vastpca wrote was made
     # For a plain table, whose layout is only the reader's proposal: the name above its ids, or "".
     corner: str | None = None
+    breaks: tuple[int, ...] = ()  # for a plain table, the columns that follow an annotation
     # The options, and the patterns of --columns and --ignore-columns, that the reader has used.
     applied: frozenset[str] = frozenset()
 
@@ -85,6 +86,10 @@ class Request:
     scratch: Callable[[], str]  # a fresh file path, in a folder that lives as long as the job
     memory: int  # bytes
 
+    @property
+    def patterns(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return self.columns, self.ignore_columns
+
 
 # Names of dimensions: positive for samples, negative for features. The higher of two wins.
 ROLES = {
@@ -118,19 +123,3 @@ def check_matrix(name: str, shape: Sequence[int], dtype: np.dtype, flattened: bo
         raise InputError(
             f"{name} is empty: its shape is {tuple(shape)}. Give a matrix with values."
         )
-
-
-def orientation(name: str, dimensions: Sequence[str]) -> tuple[str | None, str]:
-    """Where dimension names put the samples, and the evidence. Further axes are flattened."""
-    roles = [role(dimension) for dimension in dimensions]
-    evidence = f"the dimensions are {', '.join(d or 'unnamed' for d in dimensions)}"
-    if len(roles) > 2:
-        if roles[0] < max(roles):
-            raise InputError(
-                f"The samples of {name} are not on its first axis ({evidence}), and the axes "
-                "after the first become features. Transpose it first, with xarray for example."
-            )
-        return "rows", evidence
-    if roles[0] == roles[1]:
-        return None, ""
-    return ("rows" if roles[0] > roles[1] else "columns"), evidence

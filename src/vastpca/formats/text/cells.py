@@ -14,10 +14,12 @@ TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 MISSING_TEXT = frozenset({"", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan"})
 # "null" can be a genotype and "None" a treatment, so these count only among numbers.
 MISSING = MISSING_TEXT | {"na", "n/a", "NAN", "null", "NULL", "Null", "None"}
+TRUE, FALSE = frozenset({"TRUE", "True", "true"}), frozenset({"FALSE", "False", "false"})
 
 FEATURE_ID = re.compile(
     r"(gene|probe|probeset|feature|transcript|protein|cpg|mirna|otu|ensembl|ensemblgene|entrez"
     r"|entrezgene)s?(id|name)?s?|idref|ilmnid|targetid|(gene|hugo|hgnc)?symbols?"
+    r"|(reporter|compositeelement|compositesequence)(ref|identifier)"
 )
 SAMPLE_ID = re.compile(r"(sample|cell|subject|patient|barcode)s?(id|name|barcode)?s?|geoaccession")
 _ANY_ID = re.compile(r"ids?|identifier|names?|rownames?|index|unnamed0")
@@ -129,6 +131,10 @@ def undefused(cells: Any) -> Any:
     if not pc.any(pc.starts_with(cells, "'")).as_py():
         return cells
     return pc.replace_substring_regex(cells, r"(?s)^'('*\s*[=+\-@].)", r"\1")
+
+
+def undefused_names(names: list[str]) -> list[str]:
+    return undefused(pa.array(names, pa.large_string())).to_pylist()
 
 
 def typed_frame(columns: Mapping[str, Sequence[str]], delimiter: str = "\t") -> pd.DataFrame:

@@ -1,18 +1,30 @@
-"""Delimited text and worksheets: which row is the header, and which columns are not data."""
+"""Delimited text and worksheets: which rows are the header, and whether column one holds ids."""
 
 import re
 import shlex
+from dataclasses import replace
 
 import numpy as np
 
 from vastpca.errors import InputError, listing
+from vastpca.formats.columns import (
+    BOOLEANS,
+    NUMBERS,
+    WORDS,
+    Columns,
+    choose,
+    named_annotations,
+    producer_of,
+    propose,
+)
 from vastpca.formats.stored import Axis, Request, Stored
 from vastpca.formats.text import cells
-from vastpca.formats.text.body import Columns, read_body
+from vastpca.formats.text.body import Dialect, not_data, read_body
 from vastpca.formats.text.cells import MISSING, is_numeral, is_text, is_word, names_ids, plain
 from vastpca.formats.text.layout import DELIMITERS, HEAD_LINES, TableHead, find_layout
 from vastpca.formats.text.lines import Lines
 from vastpca.formats.text.numeric_ids import (
+    NO_IDS,
     Hints,
     Table,
     are_ids,
@@ -20,83 +32,117 @@ from vastpca.formats.text.numeric_ids import (
     could_be_ids,
     counts_up,
     is_distinct,
-    numbers_rows,
     old_row_numbers,
 )
 
-# Annotations that are known by name, because their cells may be numbers or mostly blank.
-CHROMOSOME = re.compile(r"chr|chrom|chromosome|seqnames")
-ANNOTATION = re.compile(CHROMOSOME.pattern + r"|strand|description|(gene)?(bio)?type")
-# Beside gene ids these are annotations too; elsewhere they may be measurements.
-POSITION = re.compile(
-    r"(gene|transcript|chrom|effective)?(start|end|stop|length|width|pos)(position)?|position"
-)
-TOTAL = re.compile(r"(grand)?totals?|sum")
-MOST_LEVELS = 4  # of a pandas MultiIndex header
-HTSEQ_COUNTERS = "__"  # as in __no_feature
+MOST_LEVELS = 4  # rows of a header
+PCL_ROWS = ("AID", "EWEIGHT", "EORDER")  # below the header; they describe the samples
+MAGE_TAB = re.compile(r"(hybridi[sz]ation|scan|assay|normali[sz]ation|sample|extract)(name)?ref")
+# STAR's ReadsPerGene.out.tab has no header. These are the names that the GDC gives its columns.
+STAR_HEADER = ["gene_id", "unstranded", "stranded_first", "stranded_second"]
 
 
 def open_delimited(lines: Lines, request: Request) -> Stored:
     head = find_layout(lines)
-    hints = Hints(request)
-    has_header = _has_header(lines.name, head, hints)
-    columns = _columns(lines.name, head, has_header, hints)
-    lines.skip_to(head.rows[has_header].line)
-    source, rows, empty = read_body(lines, columns, request)
-    _check_annotations(lines.name, columns, rows, empty["rows"])
-    labels = columns.labels if has_header else None
-    corner = "" if columns.ids is None else columns.names[columns.ids]
-    samples = hints.named.get(corner) or _sample_axis(corner)
-    stored = Stored(
-        lines.name,
-        "xlsx" if lines.worksheet else f"{DELIMITERS[head.delimiter]}-separated text",
-        source,
-        rows,
-        Axis(labels),
-        samples,
-        f"the id column is named {corner!r}" if samples else "",
-        lines.worksheet,
-        tuple(_notes(lines.name, head, columns, rows, hints)),
-        empty,
+    rows = [row.cells for row in head.rows]
+    levels = _lower_levels(rows)
+    height = 1 + len(levels) if levels else int(_has_header(lines.name, head, Hints(request)))
+    names, described = _header(rows, height)
+    if not lines.worksheet:
+        names = cells.undefused_names(names)
+    # A padded title or footer says nothing about the columns.
+    table = list(zip(*([row for row in rows[height:] if any(row[1:])] or rows), strict=True))
+    kinds = list(map(_kind, table))
+    if _starts_with_ids(lines.name, names, kinds, table, bool(height), request):
+        kinds[0] = WORDS
+    columns = propose(lines.name, names, kinds, table, request)
+    numbers = (cell for position in columns.numeric for cell in table[position])
+    dialect = Dialect(
+        head.delimiter,
+        cells.decimal_mark(numbers, head.delimiter),
+        booleans=any(kinds[position] == BOOLEANS for position in columns.numeric),
     )
-    _refuse_totals(stored)
-    return _without_counters(_without_header_rows(stored))
+    lines.skip_to(head.rows[height].line)
+    source, ids, empty = read_body(lines, columns, request, dialect=dialect)
+    _check_annotations(lines.name, columns, kinds, ids, empty["rows"], request)
+
+    format = "xlsx" if lines.worksheet else f"{DELIMITERS[head.delimiter]}-separated text"
+    stored = columns.stored(lines.name, format, source, ids, request)
+    annotations = {name: [row[n] for n in columns.numeric] for name, row in described.items()}
+    frame = cells.typed_frame(annotations) if annotations else None
+    as_data = {
+        name for name in ("sample_labels", "feature_labels") if getattr(request, name) == NO_IDS
+    }
+    stored = replace(
+        stored,
+        columns=Axis(columns.labels if any(names) else None, frame),
+        dataset=lines.worksheet,
+        notes=(*_notes(lines.name, head, columns, list(described)), *stored.notes),
+        empty=empty,
+        applied=stored.applied | as_data,
+    )
+    if MAGE_TAB.fullmatch(plain(rows[0][0])) and not stored.samples:
+        evidence = "MAGE-TAB has samples in columns"
+        stored = replace(stored, format="MAGE-TAB", samples="columns", evidence=evidence)
+    return _without_header_rows(stored)
 
 
-def _sample_axis(corner: str) -> str | None:
-    if cells.FEATURE_ID.fullmatch(plain(corner)):
-        return "columns"
-    return "rows" if cells.SAMPLE_ID.fullmatch(plain(corner)) else None
-
-
-def _notes(name: str, head: TableHead, columns: Columns, rows: Axis, hints: Hints) -> list[str]:
+def _notes(name: str, head: TableHead, columns: Columns, levels: list[str]) -> list[str]:
     notes = []
-    # No error, since the name may be meant for another file of the collection.
-    if hints.named and not hints.named.keys() & columns.names:
-        notes.append(f"{name} has no column {listing(map(repr, hints.named))} to take ids from.")
     if head.titles:
         notes.append(f"Lines of {name} skipped as titles: {listing(head.titles)}.")
+    if levels:
+        notes.append(f"Rows of the header of {name} kept as annotations: {listing(levels)}.")
     if columns.ids is not None and not any(columns.names):
         notes.append(f"{name} has no header, and column {columns.ids + 1} was taken as ids.")
     elif columns.ids:
         notes.append(f"The ids of the rows of {name} are {columns.describe(columns.ids)}.")
-    if rows.annotations is not None:
-        notes.append(
-            f"Columns of {name} set aside as annotations: {listing(rows.annotations.columns, 10)}."
-        )
     return notes
 
 
-def _refuse_totals(stored: Stored) -> None:
-    for axis, empty in stored.empty.items():
-        if (ids := getattr(stored, axis).labels) is None:
-            continue
-        for last in ids[np.delete(np.arange(len(ids)), empty)[-1:]]:
-            if TOTAL.fullmatch(plain(last)):
-                raise InputError(
-                    f"The last {axis[:-1]} of {stored.name} is named {last!r}, and totals would "
-                    "distort the components. Remove it, or rename it if it is data."
-                )
+def _kind(column: tuple[str, ...]) -> str:
+    if not is_text(column):
+        return NUMBERS
+    return BOOLEANS if set(column) - MISSING <= cells.TRUE | cells.FALSE else WORDS
+
+
+def _lower_levels(rows: list[list[str]]) -> list[list[str]]:
+    """The header's rows after the first, which give each column's quantity, unit or group."""
+    levels = []
+    for number, row in enumerate(rows[1 : min(MOST_LEVELS, len(rows) - 1)], 1):
+        if row[0] not in PCL_ROWS:
+            if not is_word(row[-1]) and not is_word(row[len(row) // 2]):
+                break
+            _, *below = zip(row, *rows[number + 1 :], strict=True)
+            over = [top for top, *rest in below if not is_text(rest) and any(map(is_numeral, rest))]
+            # One word throughout, such as ND, may stand for missing values in a row of data.
+            is_named = not row[0] or names_ids(row[0]) or plain(row[0]).startswith("unit")
+            if not over or not all(map(is_word, over)) or not (is_named or len(set(over)) > 1):
+                break
+        levels.append(row)
+    return levels
+
+
+def _header(rows: list[list[str]], height: int) -> tuple[list[str], dict[str, list[str]]]:
+    """The names of the columns, and the header's other rows by their first cells."""
+    if not height:
+        is_star = len(rows[0]) == 4 and rows[0][0] == "N_unmapped" and len(set(rows[0])) == 2
+        return STAR_HEADER if is_star else [""] * len(rows[0]), {}
+    levels = [row for row in rows[:height] if row[0] not in PCL_ROWS] or rows[:1]
+    names, others = levels[0], rows[1:height]
+    if len(levels) > 1:
+        corner = levels[-1][0] if names_ids(levels[-1][0]) else ""
+        if not is_distinct(names[1:]):  # It has groups of samples, or samples with two quantities.
+            names = levels[1]
+            others = [row for row in rows[:height] if row is not names]
+        if not is_distinct(names[1:]):
+            names, others = [" ".join(filter(None, n)) for n in zip(*levels, strict=True)], []
+        names = [
+            corner,
+            *(name or lower for name, lower in zip(names[1:], levels[-1][1:], strict=True)),
+        ]
+    titles = ("quantity" if names_ids(row[0]) else row[0] or "group" for row in others)
+    return names, dict(zip(cells.distinct_names(titles), others, strict=True))
 
 
 def _without_header_rows(stored: Stored) -> Stored:
@@ -104,17 +150,9 @@ def _without_header_rows(stored: Stored) -> Stored:
     ids = stored.rows.labels
     for last in stored.empty["rows"][:1]:
         if ids is not None and last < min(MOST_LEVELS, len(ids) - 1) and names_ids(ids[last]):
-            return stored.without("rows", np.arange(last + 1), "as part of the header")
+            stored = stored.without("rows", np.arange(last + 1), "as part of the header")
+            return replace(stored, corner=ids[last])
     return stored
-
-
-def _without_counters(stored: Stored) -> Stored:
-    """htseq-count ends its table with counts of the reads that it gave to no gene."""
-    ids = stored.rows.labels
-    if ids is None or not ids[-1].startswith(HTSEQ_COUNTERS) or ids[0].startswith(HTSEQ_COUNTERS):
-        return stored
-    end = np.flatnonzero(~ids.str.startswith(HTSEQ_COUNTERS))[-1] + 1
-    return stored.without("rows", np.arange(end, len(ids)), "as read counters")
 
 
 def _has_header(name: str, head: TableHead, hints: Hints) -> bool:
@@ -146,7 +184,7 @@ def _has_header(name: str, head: TableHead, hints: Hints) -> bool:
     if not is_numeral(top[0]) and hints.are_samples(first, others):
         return True
     has_corner = not top[0] and could_be_ids(first, others)
-    if not hints.no_ids and (words or has_corner or could_be_ids(names, rest)):
+    if not hints.no_header and (words or has_corner or could_be_ids(names, rest)):
         is_corner = has_corner or hints.lists_all_but_first([top[0], *first])
         if is_corner and are_whole_and_distinct(names):
             return True
@@ -165,67 +203,39 @@ def _how_to_name(corner: str) -> str:
     return f"pass --sample-labels {word} (samples in rows) or --feature-labels {word} (in columns)"
 
 
-def _columns(name: str, head: TableHead, has_header: bool, hints: Hints) -> Columns:
-    width = len(head.rows[0].cells)
-    names = head.rows[0].cells if has_header else [""] * width
-    rows = [row.cells for row in head.rows[has_header:]]
-    # A padded title or footer says nothing about the columns.
-    table: Table = list(zip(*([row for row in rows if any(row[1:])] or rows), strict=True))
-    copies = old_row_numbers(names, table)
-    named = _annotations_by_name(names) | copies
-    chosen = [n for n in range(width) if names[n] in hints.named]
-    text = [n for n in range(width) if n in named or n in chosen or is_text(table[n])]
-    numeric = [table[n] for n in np.delete(range(width), text)]
-    if 0 not in text:
-        unnamed = not names[0] and (has_header or are_ids(table[0]))
-        is_coded = any(map(cells.CODE.fullmatch, table[0]))
-        if unnamed or is_coded or hints.are_samples(table[0], numeric[1:]):
-            text.insert(0, 0)
-        elif not (chosen or hints.no_ids) and could_be_ids(table[0], numeric[1:]):
-            if not hints.lists_all_but_first([n for p, n in enumerate(names) if p not in text]):
-                raise InputError(
-                    f"The first column of {name} could be ids or data: it has "
-                    f"{listing(table[0][:4])}. If they are ids, {_how_to_name(names[0])}. If they "
-                    "are data, pass --sample-labels none."
-                )
-            text.insert(0, 0)
-    ids = chosen[0] if chosen else _id_column(names, table, [n for n in text if n not in copies])
-    decimal = cells.decimal_mark((cell for column in numeric for cell in column), head.delimiter)
-    return Columns(names, ids, [n for n in text if n != ids], head.delimiter, decimal)
+def _starts_with_ids(
+    name: str, names: list[str], kinds: list[str], table: Table, has_header: bool, request: Request
+) -> bool:
+    """Whether a first column of numbers holds ids. It is an error if that is in doubt."""
+    hints = Hints(request)
+    text = named_annotations(names) | old_row_numbers(names, table)
+    text |= {n for n, kind in enumerate(kinds) if kind != NUMBERS or names[n] in hints.named}
+    if 0 in text or producer_of(names):
+        return False
+    others = [column for n, column in enumerate(table) if n and n not in text]
+    unnamed = not names[0] and (has_header or are_ids(table[0]))
+    if unnamed or any(map(cells.CODE.fullmatch, table[0])) or hints.are_samples(table[0], others):
+        return True
+    is_settled = hints.named.keys() & names or choose(names[:1], *request.patterns).unwanted
+    if is_settled or request.columns or hints.no_ids or not could_be_ids(table[0], others):
+        return False
+    if hints.lists_all_but_first([name for n, name in enumerate(names) if n not in text]):
+        return True
+    raise InputError(
+        f"The first column of {name} could be ids or data: it has {listing(table[0][:4])}. If they "
+        f"are ids, {_how_to_name(names[0])}. If they are data, pass --sample-labels none."
+    )
 
 
-def _annotations_by_name(names: list[str]) -> set[int]:
-    """Only 30 columns at each end count, since a gene in between may have any name."""
-    ends = {n: plain(name) for n, name in enumerate(names) if min(n, len(names) - 1 - n) < 30}
-    found = {n for n, key in ends.items() if names_ids(key) or ANNOTATION.fullmatch(key)}
-    if _sample_axis(names[0]) == "rows":
-        return {n for n in found if names_ids(names[n])}
-    if any(cells.FEATURE_ID.fullmatch(key) or CHROMOSOME.fullmatch(key) for key in ends.values()):
-        found |= {n for n, key in ends.items() if POSITION.fullmatch(key)}
-    return found
-
-
-def _id_column(names: list[str], table: Table, text: list[int]) -> int | None:
-    """The first column, unless it numbers the rows or describes them; else the likeliest other."""
-    second = 1 + len(old_row_numbers(names, table) - {0})
-    pair = [0, second]
-    if text[:2] == pair and numbers_rows([names[n] for n in pair], [table[n] for n in pair]):
-        return second
-    usable = [n for n in text if not ANNOTATION.fullmatch(plain(names[n]))]
-    first = [0] if usable[:1] == [0] else []
-    if first and (not names[0] or is_distinct(table[0])):
-        return 0
-    named = [n for n in usable if names_ids(names[n])]
-    return next(iter(named or [n for n in usable if is_distinct(table[n])] or first), None)
-
-
-def _check_annotations(name: str, columns: Columns, rows: Axis, empty: np.ndarray) -> None:
+def _check_annotations(
+    name: str, columns: Columns, kinds: list[str], rows: Axis, empty: np.ndarray, request: Request
+) -> None:
     """Refuse a column that was taken for text by its first rows, but holds mostly numbers."""
-    if rows.annotations is None:
+    if rows.annotations is None or columns.producer:
         return
-    named = _annotations_by_name(columns.names)
+    settled = named_annotations(columns.names) | choose(columns.names, *request.patterns).unwanted
     for position, (_, column) in zip(columns.annotations, rows.annotations.items(), strict=True):
-        if position in named or column.dtype.kind in "if":
+        if position in settled or kinds[position] != WORDS or column.dtype.kind in "if":
             continue
         column = column.drop(empty if position == 0 else [])  # Titles stand in the first.
         spread = column.iloc[:: 1 + len(column) // 10_000].dropna()
@@ -233,6 +243,6 @@ def _check_annotations(name: str, columns: Columns, rows: Axis, empty: np.ndarra
             row = int((column == strays[0]).idxmax())
             raise InputError(
                 f"{name}, row {row + 1:,} of the data, {columns.describe(position)}: "
-                f"{strays[0]!r} is not a number, but most of the column is. Correct it, write NA "
-                "if it is missing, or remove the column if it is not data."
+                f"{strays[0]!r} is not a number, but most of the column is. "
+                + not_data(columns.names[position])
             )

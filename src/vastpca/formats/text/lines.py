@@ -4,6 +4,7 @@ import csv
 import io
 import lzma
 import math
+import re
 import unicodedata
 import zipfile
 from collections import deque
@@ -25,6 +26,29 @@ BYTES_PER_XML_BYTE = 4  # the memory of an open workbook, over its unzipped size
 FEWEST_LINES = 3  # that `head` returns, however long they are
 TALLEST_CELL = 100  # lines within one pair of quotes
 _CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+_FROM_R = (
+    "write.csv(as.matrix(x), 'x.csv'); take assay(x) of a SummarizedExperiment, exprs(x) of an "
+    "ExpressionSet, or use zellkonverter::writeH5AD for single cells"
+)
+# Formats that are not read, by how they begin once they are decompressed.
+_UNREAD = {
+    rb"X\n\0\0\0[\x02\x03]": f"an RDS file. In R, run x <- readRDS(file) and {_FROM_R}",
+    rb"RD[XA][23]\n": f"an RData file. In R, run load(file) and {_FROM_R}",
+    rb"MATLAB 5\.0": "an old MATLAB file. Save it again with save(..., '-v7.3')",
+    rb"CDF\x05": "a NetCDF file with 64-bit data (CDF-5). Convert it with `nccopy -k nc4`",
+    rb"GRIB...[\x01\x02]": "a GRIB file. Convert it with `grib_to_netcdf`",
+    rb"FEA1": "a Feather file of version 1. Save it again with arrow::write_feather, or as Parquet",
+    rb"\xd0\xcf\x11\xe0": "an old Excel workbook (xls). Save it again as xlsx or CSV",
+    rb"\x80[\x02-\x05]": "a Python pickle. Load it in Python if you trust it, and pass the table",
+    rb"\x6c\x1b\x01": "a PLINK .bed file. Export dosages with `plink --bfile NAME --recode A`",
+    rb"##fileformat=VCF|BCF\x02": "a VCF file. Export dosages with `plink --vcf FILE --recode A`",
+    rb"\$FL[23]@|<stata_dta>": "an SPSS or Stata file. Export the table as CSV",
+    rb"SQLite format 3\0": "an SQLite database. Export the table as CSV",
+    rb".{257}ustar[\0 ]": "a tar archive. Unpack it, and give the files inside",
+    rb"\x89HDF|\x93NUMPY|PAR1\x15|ARROW1\0|CDF[\x01\x02]|PK\x03\x04": (
+        "a binary matrix, and not text. If it is compressed, decompress it first"
+    ),
+}
 
 
 class Row(NamedTuple):
@@ -53,6 +77,7 @@ class Lines:
         self.fingerprints = {self.name: locations.fingerprint(location)}
         self.number = 1  # of the next line
         self.ended = False  # whether `blocks` met its end mark
+        self.ends_in_newline = True  # whether the last block did
         self._memory, self._text = memory, text
         self._ahead: deque[str] = deque()
 
@@ -122,7 +147,8 @@ class Lines:
                 before, mark, _ = ("\n" + text).partition("\n" + end_mark)
                 if mark:
                     text, self.ended = (before + "\n")[1:], True
-            data = text.encode() if text.endswith("\n") else (text + "\n").encode()
+            self.ends_in_newline = text.endswith("\n")
+            data = text.encode() if self.ends_in_newline else (text + "\n").encode()
             block = Block(self.number, _count(data, "\n"), data)
             self.number += block.n_lines
             yield block
@@ -206,7 +232,9 @@ def open_lines(
             yield Lines(location, memory, *worksheet_text(name, file, worksheet, memory))
             return
         try:
-            with io.TextIOWrapper(_decompressed(file, magic), encoding="utf-8-sig") as text:
+            stream = _decompressed(file, magic)
+            _refuse_binary(name, stream.peek(512))
+            with io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
                 lines = Lines(location, memory, text)
                 if "\0" in lines.peek():
                     raise UnicodeError
@@ -222,11 +250,17 @@ def open_lines(
 
 def _decompressed(file: IO[bytes], magic: bytes) -> Any:
     if magic == b"\xfd7zXZ\x00":
-        return lzma.LZMAFile(file)
+        return io.BufferedReader(lzma.LZMAFile(file))  # type: ignore[type-var]
     for start, codec in _CODECS.items():
         if magic.startswith(start):
-            return pa.CompressedInputStream(file, codec)
-    return file
+            return io.BufferedReader(pa.CompressedInputStream(file, codec))
+    return file if hasattr(file, "peek") else io.BufferedReader(file)  # type: ignore[type-var]
+
+
+def _refuse_binary(name: str, head: bytes) -> None:
+    for signature, remedy in _UNREAD.items():
+        if re.match(signature, head, re.DOTALL):
+            raise InputError(f"{name} is {remedy}.")
 
 
 def worksheet_text(

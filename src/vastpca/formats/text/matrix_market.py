@@ -22,7 +22,8 @@ from vastpca.sources.sparse import SparseArraySource
 from vastpca.sources.views.stacked import stack
 
 _BANNER = re.compile(
-    r"%%MatrixMarket\s+matrix\s+coordinate\s+(real|double|integer|pattern)\s+(\S+)", re.IGNORECASE
+    r"%%MatrixMarket\s+matrix\s+coordinate\s+(real|double|(?:unsigned-)?integer|pattern)\s+(\S+)",
+    re.IGNORECASE,
 )
 _BLANK_LINES = re.compile(rb"(?<=\n)\s*\n|\A\s*\n")
 _BYTES_PER_ENTRY = 200  # a few times what sorting takes, which leaves memory for the rest

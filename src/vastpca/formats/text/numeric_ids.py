@@ -13,7 +13,7 @@ from vastpca.formats.text.cells import CODE, MISSING, NUMBER, is_text, names_ids
 Table: TypeAlias = Sequence[Sequence[str]]  # its rows, or its columns
 _REREAD = re.compile(r"(X|Unnamed: 0)(\.\d)?|\.\.\.\d|level_0")
 COMPARED = 20  # the most rows or columns that a candidate is compared with
-NO_IDS = "none"  # as --sample-labels or --feature-labels: numbers in doubt are data
+NO_IDS = "none"  # as --sample-labels or --feature-labels: the first column or row is data
 
 
 class Hints:
@@ -23,12 +23,18 @@ class Hints:
         given = {request.feature_labels: "columns", request.sample_labels: "rows"}
         # The name of a column of ids, and where it puts the samples.
         self.named = {name: axis for name, axis in given.items() if name and name != NO_IDS}
-        self.no_ids = NO_IDS in given
+        self.no_ids = request.sample_labels == NO_IDS
+        self.no_header = request.feature_labels == NO_IDS
         self._count_samples = request.count_samples
 
     def are_samples(self, line: Sequence[str], others: Table) -> bool:
         """Whether the sheet lists these numbers. Small counts would match in other lines too."""
-        if self.no_ids or not are_whole_and_distinct(line) or self._share(line) <= 0.5:
+        if (
+            self.no_ids
+            or self.no_header
+            or not are_whole_and_distinct(line)
+            or self._share(line) <= 0.5
+        ):
             return False
         return all(self._share(other) <= 0.5 for other in others[:3])
 

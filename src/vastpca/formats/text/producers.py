@@ -5,8 +5,9 @@ from collections import defaultdict
 from dataclasses import replace
 
 from vastpca.errors import InputError
+from vastpca.formats.columns import Columns
 from vastpca.formats.stored import Axis, Request, Stored
-from vastpca.formats.text.body import Columns, read_body
+from vastpca.formats.text.body import read_body
 from vastpca.formats.text.cells import distinct_names, typed_frame
 from vastpca.formats.text.layout import padded, trimmed
 from vastpca.formats.text.lines import Lines
@@ -50,7 +51,13 @@ def open_series_matrix(lines: Lines, request: Request) -> Stored:
     described = ("columns", "a series matrix has samples in columns")
     stored = Stored(lines.name, "GEO series matrix", source, probes, samples, *described)
     platforms = set(annotations.get("platform", ()))
-    return replace(stored, empty=empty, platform=platforms.pop() if len(platforms) == 1 else None)
+    platform = platforms.pop() if len(platforms) == 1 else None
+    return replace(stored, empty=empty, platform=platform, applied=_own_ids(columns, request))
+
+
+def _own_ids(columns: Columns, request: Request) -> frozenset[str]:
+    """A --feature-labels that names the column of ids is already followed."""
+    return frozenset({"feature_labels"} if request.feature_labels == columns.names[0] else ())
 
 
 def _annotations(attributes: list[list[str]], n_samples: int) -> dict[str, list[str]]:
@@ -103,7 +110,8 @@ def open_soft(lines: Lines, request: Request) -> Stored:
     described = ("columns", "a GEO DataSet has samples in columns")
     stored = Stored(lines.name, "GEO DataSet SOFT", source, probes, samples, *described)
     platforms = filter(None, (entity.get("!dataset_platform") for entity in entities))
-    return replace(stored, empty=empty, platform=next(platforms, None))
+    applied = _own_ids(columns, request)
+    return replace(stored, empty=empty, platform=next(platforms, None), applied=applied)
 
 
 def _subsets(entities: list[dict[str, str]], samples: list[str]) -> dict[str, list[str]]:
@@ -145,9 +153,8 @@ def open_gct(lines: Lines, request: Request) -> Stored:
     }
     samples = Axis(columns.labels, typed_frame(annotations) if annotations else None)
     evidence = "GCT has samples in columns"
-    return Stored(
-        lines.name, f"GCT {version}", source, features, samples, "columns", evidence, empty=empty
-    )
+    stored = Stored(lines.name, f"GCT {version}", source, features, samples, "columns", evidence)
+    return replace(stored, empty=empty, applied=_own_ids(columns, request))
 
 
 def _check_size(name: str, what: str, declared: int, found: int) -> None:

@@ -1,0 +1,365 @@
+"""Finds the rows or columns of a table that are not samples, or not features.
+
+There are four kinds of clue: a name, the structure of the header, the values beside those of the
+others, and an exact formula such as a mean. A finding needs two. Samples are called lines here,
+since they may be rows or columns; `values` has one row for each, over a few of the features.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from vastpca.collection import names as vocabulary
+from vastpca.collection.names import (
+    CENTRES,
+    LETTERS,
+    MEASURES,
+    P_VALUES,
+    STATISTICS,
+    SUMMARIES,
+    Family,
+    is_numbered,
+    is_only,
+    skeleton,
+    words,
+)
+
+FEWEST_VALUES = 8  # of a line, for its values to be evidence
+ROWS_FOR_FORMULAS = 64
+MOST_AT_EDGE = 6  # lines without a telling name that are tried as summaries, at each end
+MOST_GROUPS = 12
+
+
+@dataclass
+class Findings:
+    """By position along the axis."""
+
+    aside: dict[int, str] = field(default_factory=dict)  # and as what
+    doubtful: dict[int, str] = field(default_factory=dict)  # and why
+    measures: list[Family] = field(default_factory=list)  # that the user has to choose among
+    renamed: dict[int, str] = field(default_factory=dict)
+
+    def keep(self, position: int) -> None:
+        self.aside.pop(position, None)
+        self.doubtful.pop(position, None)
+
+
+class Values:
+    """Summaries of each line, to compare it with the others."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.all, present = values, np.isfinite(values)
+        self.count = present.sum(axis=1)
+        self.low, self.high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        filled = np.where(present, values, 0)
+        self.size = np.abs(filled).sum(axis=1) / np.maximum(self.count, 1)
+        self.whole = (filled == np.rint(filled)).all(axis=1)
+        self.bounded = (self.low >= 0) & (self.high <= 1)
+        self.fractions = self.bounded & ~self.whole
+
+    @cached_property
+    def _ranks(self) -> np.ndarray:
+        """Centred, and of length 1."""
+        ranks = pd.DataFrame(self.all).rank(axis=1).to_numpy()
+        ranks = np.nan_to_num(ranks - (self.count[:, None] + 1) / 2)
+        return ranks / np.maximum(np.linalg.norm(ranks, axis=1, keepdims=True), 1)
+
+    def agreement(self, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which lines rank the features as the usual ones do, and which plainly do not.
+
+        Both are false throughout where the usual lines do not agree either, as with log ratios.
+        """
+        total = self._ranks[usual].sum(axis=0)
+        others = total - self._ranks * usual[:, None]
+        correlation = (self._ranks * others).sum(axis=1)
+        correlation /= np.maximum(np.linalg.norm(others, axis=1), 1e-9)
+        typical = np.median(correlation[usual])
+        follows = correlation > typical / 2
+        return follows & (typical > 0.4), ~follows & (typical > 0.4)
+
+    def other_numbers(self, usual: np.ndarray) -> np.ndarray:
+        """Which lines have another kind of number than the usual ones. All zeros is no kind."""
+        differs = self.fractions & (self.bounded[usual].mean() < 0.5)
+        if (share := self.whole[usual].mean()) > 0.7:
+            differs |= ~self.whole
+        elif share < 0.3:
+            differs |= self.whole
+        return (differs | (self.low == self.high)) & (self.size > 0)
+
+    def times_usual(self, usual: np.ndarray) -> np.ndarray:
+        return self.size / max(float(np.median(self.size[usual])), 1e-300)
+
+
+def has_clue(names: Sequence[str], values: Values | None) -> bool:
+    """Whether a closer look could find anything. This is all that most tables cost."""
+    if values is None:
+        return any(is_only(n, STATISTICS) or words(n) & P_VALUES for n in names)
+    if any(words(name) & (STATISTICS | MEASURES) for name in set(map(skeleton, names))):
+        return True
+    if not all(vocabulary.follow_pattern(names)) or len(set(values.whole.tolist())) > 1:
+        return True
+    return bool(values.bounded.any()) and values.size.max() > 3 * values.size.min()
+
+
+def among_samples(names: Sequence[str], values: Values, breaks: Sequence[int]) -> Findings:
+    """`breaks` are the lines that follow a column of text."""
+    found = Findings()
+    found.aside = dict.fromkeys(_p_values(names, values), "p-values")
+    stems = _choose_family(names, values, found)
+    if not found.measures:
+        rest = [n for n in range(len(names)) if n not in found.aside and values.count[n]]
+        runs = np.searchsorted(sorted(breaks), rest, "right")
+        accompanied = _beside(np.isin(np.arange(len(names)), list(found.aside)))
+        rest_names = [stems.get(n, names[n]) for n in rest]
+        aside, doubtful = _single_lines(
+            rest_names, Values(values.all[rest]), runs, accompanied[rest]
+        )
+        found.aside |= {rest[n]: what for n, what in aside.items()}
+        found.doubtful = {rest[n]: why for n, why in doubtful.items()}
+    return found
+
+
+def _p_values(names: Sequence[str], values: Values) -> list[int]:
+    """Lines between 0 and 1 that are named so, or that the header pairs with the samples."""
+    named = np.array(
+        [bool(words(name) & P_VALUES) or words(name) >= {"p", "val"} for name in names]
+    )
+    named |= [words(name) >= {"p", "value"} for name in names]
+    lettered = np.array([bool(words(name) & {"p", "q"}) for name in names])
+    usual = ~named & (values.count > 0)
+    if not usual.any():
+        return []
+    found = named & values.bounded
+    if (unbounded := usual & ~values.bounded).sum() >= 2:
+        found |= lettered & values.fractions & (2 * unbounded.sum() >= usual.sum())
+        candidates = usual & values.bounded
+    else:
+        # Among proportions, p-values are those that crowd at 0 and do not follow the others.
+        near_zero = (values.all < 0.01).sum(axis=1) > 0.4 * values.count
+        candidates = usual & values.bounded & near_zero
+        if (usual & ~candidates).sum() > 1:
+            follows = values.agreement(usual & ~candidates)[0]
+            found, candidates = found & ~follows, candidates & ~follows
+    if not found.any() and candidates.sum() > 1 and values.fractions[candidates].any():
+        others = [name for name, other in zip(names, usual & ~candidates, strict=True) if other]
+        own = [names[n] for n in np.flatnonzero(candidates)]
+        mark = frozenset.intersection(*map(words, own)).difference(*map(words, others))
+        if mark and len(own) in (len(others), sum(vocabulary.follow_pattern(others))):
+            found = candidates
+    return np.flatnonzero(found).tolist()
+
+
+def _choose_family(names: Sequence[str], values: Values, found: Findings) -> dict[int, str]:
+    """Where each sample has several columns, keep its one measure, or ask which is meant."""
+    groups = vocabulary.families(names)
+    if not groups:
+        return {}
+    common = frozenset.intersection(*(family.words for family in groups))
+    masks = {id(f): np.isin(np.arange(len(names)), list(f.members.values())) for f in groups}
+
+    def differ(one: Family, other: Family, factor: float) -> bool:
+        lines, usual = masks[id(one)], masks[id(other)]
+        ratio = np.median(values.times_usual(usual)[lines])
+        return bool(values.other_numbers(usual)[lines].all()) or not 1 / factor < ratio < factor
+
+    left = [f for f in groups if not found.aside.keys() >= set(f.members.values())]
+    qualities = [
+        family
+        for family in left
+        if family.words & vocabulary.QUALITIES and is_only(family.before + family.after, _ANY_WORD)
+    ]
+    others = [family for family in left if family not in qualities]
+    for family in qualities:
+        if others and all(
+            differ(family, f, 2) or family.words & f.words & MEASURES for f in others
+        ):
+            found.aside |= dict.fromkeys(family.members.values(), "measures of quality")
+            left.remove(family)
+    if len(left) == 1:
+        if left[0].words & MEASURES:
+            found.renamed = {position: stem for stem, position in left[0].members.items()}
+        return found.renamed
+    own = [family.words - common for family in left]
+    named = {each & MEASURES for each in own} - {frozenset()}
+    is_paired = bool(left) and not all(map(str.isdecimal, left[0].members))
+    factor = 10 if named else np.inf
+    unlike = (named or is_paired) and any(differ(family, left[0], factor) for family in left[1:])
+    if len(named) > 1 or (named and not all(own)) or unlike:
+        found.measures = left
+    return {}
+
+
+_ANY_WORD = STATISTICS | MEASURES | vocabulary.QUALITIES | {"bead", "array"}
+
+
+def _single_lines(
+    names: list[str], values: Values, runs: np.ndarray, accompanied: np.ndarray
+) -> tuple[dict[int, str], dict[int, str]]:
+    """The statistics and annotations among the samples, and the lines that may be such.
+
+    Columns of text divide the lines into `runs`. Those `accompanied` are next to p-values.
+    """
+    patterned = np.array(vocabulary.follow_pattern(names), bool)
+    telling = np.array([is_only(name, STATISTICS | MEASURES) for name in names], bool)
+    hinting = np.array([bool(words(name) & STATISTICS) for name in names], bool)
+    if (letters := {name.lower() for name in names if len(name) == 1}) <= LETTERS:
+        hinting |= [name.lower() in letters for name in names]
+    summary = np.array([bool(words(name) & (SUMMARIES | MEASURES)) for name in names], bool)
+    usual = next(
+        (m for m in (~telling & ~hinting & patterned, ~telling & ~hinting) if m.sum() > 1), ~telling
+    )
+    if not usual.any():
+        return {}, dict.fromkeys(range(len(names) * (len(names) > 1)), "named like a statistic")
+    stands_out = ~patterned & (2 * patterned[~telling].sum() >= (~telling).sum())
+    if values.count[usual].max() < FEWEST_VALUES:
+        aside = np.flatnonzero(telling & (~summary | stands_out))
+        return dict.fromkeys(aside.tolist(), "annotations"), {}
+
+    derived = _derived(names, values, usual, (telling | hinting | ~patterned))
+    follows, unrelated = values.agreement(usual & ~derived if (usual & ~derived).any() else usual)
+    other_numbers, times = values.other_numbers(usual), values.times_usual(usual)
+    signed = (values.low < 0) & (values.low[usual] >= 0).all()
+    foreign = ~follows & (other_numbers | signed | (times > 30))
+    off_scale = (times > 3) | (times < 1 / 3)
+    odd = other_numbers | signed | unrelated
+    # Where the samples' names say what was measured, a name that does not is no sample's.
+    measure = frozenset.intersection(*(words(names[n]) for n in np.flatnonzero(usual))) & MEASURES
+    unmeasured = np.array([bool(measure) and not words(name) >= measure for name in names])
+
+    aside = derived | (telling & (odd | (off_scale & (summary | ~follows))))
+    aside |= ~patterned & ((hinting & foreign) | (unmeasured & (odd | (times < 0.1))))
+    apart = runs != np.bincount(runs[usual]).argmax()
+    in_company = (telling & (summary | ~follows)) | (foreign & (hinting | ~patterned))
+    in_company |= ~patterned & (((hinting | apart) & odd) | (hinting & ~follows))
+    alien = foreign & ~patterned & (other_numbers | (times > 1000))
+    aside |= alien & _beside(alien)
+    while (more := in_company & ~aside & (apart | accompanied | _beside(aside))).any():
+        aside |= more
+
+    doubtful = {}
+    for n in np.flatnonzero(~aside).tolist():
+        if telling[n] and (stands_out[n] or words(names[n]) & CENTRES):
+            doubtful[n] = "named like a statistic, with values like a sample's"
+        elif alien[n] and stands_out[n]:
+            doubtful[n] = "unlike the samples in both name and kind of number"
+    found = np.flatnonzero(aside).tolist()
+    return {n: "summaries of the samples" if derived[n] else "annotations" for n in found}, doubtful
+
+
+def _beside(mask: np.ndarray) -> np.ndarray:
+    return np.r_[False, mask[:-1]] | np.r_[mask[1:], False]
+
+
+def _derived(names: list[str], values: Values, usual: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Which `free` lines are a mean, a sum or the like of other lines, to their last digit."""
+    found = np.zeros(len(names), bool)
+    some = values.all[:, :: max(1, values.all.shape[1] // ROWS_FOR_FORMULAS)]
+    for group in _groups(names, usual, free):
+        candidates = np.setdiff1d(np.flatnonzero(free & ~found), group)
+        candidates = candidates[: 4 * MOST_GROUPS] if len(group) > 1 else candidates[:0]
+        if len(candidates):
+            found[candidates] = is_formula(some[candidates], some[group], FEWEST_VALUES)
+    return found
+
+
+def _groups(names: list[str], usual: np.ndarray, free: np.ndarray) -> Iterator[np.ndarray]:
+    """The sets of samples that a summary is likely to be of."""
+    lines = np.flatnonzero(usual)
+    yield lines
+    if (free & ~usual).any():
+        yield np.flatnonzero(usual | [is_numbered(name) for name in names])
+        alike = defaultdict(list)
+        for n in lines:
+            alike[skeleton(names[n])].append(n)
+            alike[names[n].replace(" ", "_").partition("_")[0]].append(n)
+        groups = {tuple(group) for group in alike.values() if 1 < len(group) < len(lines)}
+        yield from map(np.array, sorted(groups)[:MOST_GROUPS])
+    # Where the samples' names have no pattern, summaries of unknown name are among the usual.
+    for count in range(1, min(MOST_AT_EDGE, len(lines) - 2) + 1):
+        if free[lines[-count:]].all():
+            yield lines[:-count]
+        if free[lines[:count]].all():
+            yield lines[count:]
+
+
+def is_formula(lines: np.ndarray, group: np.ndarray, least: int) -> np.ndarray:
+    """Whether each line is a summary of the group, in at least `least` places that can show it."""
+    step = _steps(lines)[:, None, None]
+    # The summary may have been taken before the group was rounded, unless it holds counts.
+    rounding = float(_steps(group).min()) % 1
+    with np.errstate(all="ignore"):
+        count, ordered = np.isfinite(group).sum(axis=0), np.sort(group, axis=0)
+        total, places = np.nansum(group, axis=0), np.arange(group.shape[1])
+        mean = total / count
+        squares = np.nansum((group - mean) ** 2, axis=0)
+        sd, low, high = np.sqrt(squares / (count - 1)), ordered[0], ordered[count - 1, places]
+        median = (ordered[(count - 1) // 2, places] + ordered[count // 2, places]) / 2
+        spreads = [sd, np.sqrt(squares / count), sd**2, squares / count, sd / np.sqrt(count)]
+        spreads += [sd / mean, 100 * sd / mean, high - low]
+        formulas = np.array([mean, total, median, low, high, *spreads])
+        scales = np.abs([sd, sd, sd, sd, sd, *spreads])
+        errors = np.minimum(1e-3 * np.abs(formulas), 0.02 * scales) + rounding
+        errors[1] += rounding * np.sqrt(count)
+        errors[5:] += 0.01 * scales[5:]
+        allowed = 0.51 * step + errors
+        # Where the samples are nearly equal or zero, any of them would pass for their summary.
+        shows = (scales > 3 * allowed) & (formulas != 0) & np.isfinite(lines[:, None])
+        agrees = np.abs(lines[:, None] - formulas) <= allowed
+    shown = shows.sum(axis=2)
+    is_varied = np.fmax.reduce(lines, axis=1) > np.fmin.reduce(lines, axis=1)
+    return ((shown >= least) & ((agrees & shows).sum(axis=2) >= 0.95 * shown)).any(1) & is_varied
+
+
+def _steps(lines: np.ndarray) -> np.ndarray:
+    """The unit of the last digit that each line was written with; 0 beyond six decimals."""
+    shifted = np.nan_to_num(lines) * 10.0 ** np.arange(7)[:, None, None]
+    fits = (np.abs(shifted - np.rint(shifted)) < 1e-3).all(axis=2)
+    return np.where(fits.any(axis=0), 0.1 ** fits.argmax(axis=0), 0)
+
+
+def among_features(names: Sequence[str], values: Values) -> Findings:
+    """Ids and covariates of the samples at either end. `values` has a row for each feature.
+
+    Features may be in any units, so this finds nothing unless the others are of one kind.
+    """
+    found = Findings()
+    is_id = [bool(words(name) & vocabulary.IDS) and not is_numbered(name) for name in names]
+    is_id = np.array(is_id) & values.whole & [len(words(name)) < 4 for name in names]
+    is_id &= [not words(name) & {"of", "number", "no"} or "id" in words(name) for name in names]
+    covariate = np.array([bool(words(name) & vocabulary.COVARIATES) for name in names])
+    covariate &= [not is_numbered(name) for name in names]
+    coded = np.array([name.isupper() or skeleton(name) != name for name in names])
+    usual = ~is_id & ~covariate & (values.count > 0)
+    if coded[usual].sum() >= 0.8 * usual.sum():
+        usual &= coded
+    if is_id.sum() < len(names) / 2:
+        found.aside = dict.fromkeys(np.flatnonzero(is_id).tolist(), "ids")
+    if usual.sum() < 4:
+        return found
+    sizes = values.size[usual]
+    is_series = len({skeleton(names[n]) for n in np.flatnonzero(usual)}) <= usual.sum() / 4
+    one_unit = sizes.max() <= 5 * sizes.min() or values.whole[usual].all()
+    is_coded, are_many = coded[usual].all(), usual.sum() >= 20
+    if not (is_series or sum([is_coded, one_unit, are_many]) >= 2):
+        return found
+    unlike = (values.whole & (values.whole[usual].mean() < 0.1)) | (values.size > 5 * sizes.max())
+    unlike |= ~values.whole & values.whole[usual].all()
+    unlike &= (values.size > 0) & (values.count >= FEWEST_VALUES)
+    inside = np.flatnonzero(usual)
+    at_edge = (np.arange(len(names)) < inside[0]) | (np.arange(len(names)) > inside[-1])
+    outnumbered = is_coded and usual.mean() >= 0.7
+    for n in np.flatnonzero(at_edge & ~is_id).tolist():
+        if covariate[n] and (unlike[n] or outnumbered):
+            found.aside[n] = "annotations"
+        elif unlike[n] and is_coded and not any(_case(names[n]) == _case(names[m]) for m in inside):
+            found.doubtful[n] = "unlike the features in both name and values"
+    return found
+
+
+def _case(name: str) -> tuple[bool, bool, bool]:
+    """Mouse genes such as Actb and Sox2 are alike in this, but g1 and cage are not."""
+    return name.isupper(), name.istitle() and name.isalnum(), name.islower() and is_numbered(name)
