@@ -63,11 +63,11 @@ def small_blocks(monkeypatch):
 
 @pytest.fixture
 def compiled_loops(monkeypatch):
-    """Plans take the compiled dense loops even for a tiny matrix, on any processor."""
+    """Plans take 16-bit tiles and our own products even for a tiny matrix, on any processor."""
     from vastpca.planning import cost, planner
 
     monkeypatch.setattr(planner, "has_wide_registers", lambda: True)
-    monkeypatch.setattr(cost, "RATES", replace(cost.RATES, loading_numba=0))
+    monkeypatch.setattr(cost, "RATES", replace(cost.RATES, loading_numba=0, sweep=1e3))
 
 
 @pytest.fixture

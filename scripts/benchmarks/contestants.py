@@ -52,9 +52,9 @@ def vastpca(
         with output:
             result = fit(path, **options)
             found = {"end": time.perf_counter(), "passes": result.passes, "solver": result.solver}
+            found["reads"] = result.attrs["working_copy"]["source_reads"]
             if plan:
                 found |= {"planned_passes": plan.passes, "planned_peak": plan.memory}
-                found["reads"] = plan.partitioning.reads(result.passes)
                 found["width"] = plan.method.krylov.width if plan.method.krylov else 0
             if workers:
                 found["peak"] = max(options["client"].run(peak_memory).values())

@@ -7,7 +7,7 @@ import vastpca
 from tests.lapack import assert_is_pca_of, expression, preprocessed
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.dense import DenseBlock
-from vastpca.kernels.jit.compiled import CompiledBlock
+from vastpca.kernels.jit.rounded import add_scatter
 from vastpca.kernels.linalg import stacked_r
 
 
@@ -25,15 +25,18 @@ def assert_close(found, exact, dtype):
     columns=st.sampled_from([1, 9, 96, 1030]),
     width=st.sampled_from([1, 32, 50]),
     order=st.sampled_from(["C", "F", "cut"]),
-    kind=st.sampled_from([DenseBlock, CompiledBlock]),
 )
-def test_products(rows, columns, width, order, kind):
+def test_products(rows, columns, width, order):
     values, right = block(rows, columns, "f4", order), block(columns, width, "f4", "C")
-    total, exact = np.ones((columns, width)), values.astype(float) @ right
-    assert_close(kind(values).gram_product(right, total, Buffers()), exact, "f4")
+    total, exact, dense = (
+        np.ones((columns, width)),
+        values.astype(float) @ right,
+        DenseBlock(values),
+    )
+    assert_close(dense.gram_product(right, total, Buffers()), exact, "f4")
     assert_close(total, 1 + values.T @ exact, "f4")
-    assert_close(kind(values).times(right, Buffers()), exact, "f4")
-    assert_close(kind(values).transposed_times(exact.astype("f4"), Buffers()), total - 1, "f4")
+    assert_close(dense.times(right, Buffers()), exact, "f4")
+    assert_close(dense.transposed_times(exact.astype("f4"), Buffers()), total - 1, "f4")
 
 
 @pytest.mark.parametrize("order", ["C", "F", "cut"])
@@ -65,7 +68,7 @@ def test_the_rounded_scatter_matrix(rows, columns, order, kind):
     elif kind == "a zero column":
         values[:, 0] = 0
     for _ in range(2):
-        CompiledBlock(values).gram(total, Buffers())
+        add_scatter(values, total, Buffers())
     exact = 2 * values.T.astype(float) @ values
     lengths = np.sqrt(exact.diagonal())
     assert (np.tril(np.abs(total - exact)) <= 5e-4 * np.outer(lengths, lengths)).all()
@@ -75,7 +78,7 @@ def test_the_rounded_scatter_matrix(rows, columns, order, kind):
 @pytest.mark.parametrize("shape", [(900, 300), (300, 900)])
 def test_a_fit_with_the_compiled_loops(shape, solver, compiled_loops, small_blocks, float32_first):
     x = expression(*shape)
-    assert vastpca.inspect(x, 8, solver=solver).plan.method.compiled_dense
+    assert vastpca.inspect(x, 8, solver=solver).plan.method.wide_registers
     result = vastpca.fit(x, 8, solver=solver)
     assert result.attrs["precision"] == "float32"
     assert_is_pca_of(result, preprocessed(x))

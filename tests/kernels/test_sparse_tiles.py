@@ -1,3 +1,4 @@
+import copy
 import os
 import shutil
 import subprocess
@@ -84,8 +85,7 @@ def test_a_standardised_tile_is_its_dense_matrix(
     if "missing" not in steps:
         centred = x - x.mean(axis=0)
         assert_block_is(tile.centred(moments), centred if samples_long else centred.T, dtype, width)
-    for _ in range(2):
-        block = tile.standardized(Standardization(fill, mean, weight, sample_mean))
+    block = tile.standardized(Standardization(fill, mean, weight, sample_mean))
     assert_block_is(block, wanted if samples_long else wanted.T, dtype, width)
 
 
@@ -143,7 +143,7 @@ def test_the_planner_is_told_enough():
         tile.standardized(Standardization(moments.mean, moments.mean)).gram_product(
             right, total, Buffers()
         )
-        return tile.copy()
+        return copy.deepcopy(tile)
 
     use(Buffers())
     tracemalloc.start()

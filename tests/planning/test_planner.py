@@ -108,6 +108,4 @@ def test_a_plan_covers_the_matrix_within_its_budget(n, p, chunks, memory, worker
     ]
     assert partitioning.partitions[-1].stop == partitioning.long
     assert all(partition.start % rows == 0 for partition in partitioning.partitions)
-    assert (
-        sum(partitioning.cache_sizes()) == partitioning.kept_blocks * partitioning.kept_block_bytes
-    )
+    assert partitioning.copy.in_memory <= workers * partitioning.copy.memory_limit

@@ -16,8 +16,9 @@ from vastpca.runtime.base import ThreadRuntime
 from vastpca.runtime.progress import Progress
 from vastpca.sources.arrays import ArraySource
 from vastpca.streaming.checkpoints import Checkpoints
+from vastpca.streaming.copying import start_copy
 from vastpca.streaming.matrix import StreamedMatrix
-from vastpca.streaming.partitioning import Partitioning
+from vastpca.streaming.partitioning import CopyPlan, Partitioning
 from vastpca.streaming.profile import Standardizer
 from vastpca.streaming.reader import Reader
 
@@ -41,8 +42,13 @@ class Watched(ArraySource):
 def streamed(source, partitioning, **standardizer):
     runtime = ThreadRuntime(Progress(quiet=True), None, partitioning.threads)
     reader = Reader(
-        source, partitioning, np.dtype("f4"), Standardizer(source.shape[0], **standardizer)
+        source,
+        partitioning,
+        np.dtype("f4"),
+        Standardizer(source.shape[0], **standardizer),
+        group="tiles",
     )
+    start_copy(runtime, "none")
     return StreamedMatrix(reader, runtime, Checkpoints(runtime))
 
 
@@ -51,48 +57,26 @@ LAYOUT = Partitioning(
 )
 
 
-@pytest.fixture(autouse=True)
-def patient_caches(monkeypatch):
-    """So that a busy machine does not change what is kept."""
-    monkeypatch.setattr("vastpca.runtime.block_cache._PATIENCE", np.inf)
-
-
-@pytest.mark.parametrize("kept", [0, 20, 64])
-def test_means_share_the_first_read_and_kept_blocks_are_not_read_again(kept):
+@pytest.mark.parametrize("memory", [0, 10**6])
+def test_means_share_the_first_read_and_kept_blocks_are_not_read_again(memory):
     x = expression(640, 30)
     source = Watched(x)
-    matrix = streamed(source, replace(LAYOUT, kept_blocks=kept, kept_block_bytes=1), scale=True)
+    matrix = streamed(source, replace(LAYOUT, copy=CopyPlan(memory)), scale=True)
     exact = preprocessed(x, scale=True)
     np.testing.assert_allclose(np.tril(matrix.gram()), np.tril(exact.T @ exact), atol=1e-3)
     assert source.reads == 64
     matrix.project(np.eye(30, 2))
-    assert source.reads == 128 - kept
+    assert source.reads == (64 if memory else 128)
     assert source.most_live <= LAYOUT.threads
-
-
-def test_blocks_are_read_again_where_keeping_them_is_slower(monkeypatch):
-    x, operand = expression(640, 30), expression(30, 4)
-
-    def two_products():
-        source = Watched(x)
-        matrix = streamed(source, replace(LAYOUT, kept_blocks=64, kept_block_bytes=1))
-        return [matrix.gram_product(operand) for _ in range(2)], source.reads
-
-    quick = two_products()
-    monkeypatch.setattr("vastpca.runtime.block_cache._PATIENCE", -np.inf)
-    slow = two_products()
-    np.testing.assert_array_equal(slow[0], quick[0])
-    assert (quick[1], slow[1]) == (64, 128 - LAYOUT.n_partitions)
 
 
 def test_bits_depend_neither_on_threads_nor_on_timing_nor_on_lost_blocks():
     x, operand, products = expression(640, 30), expression(30, 4), []
     for threads, lose in itertools.product([1, 2, 3], [False, True]):
-        partitioning = replace(LAYOUT, threads=threads, kept_blocks=64, kept_block_bytes=1)
-        matrix = streamed(Watched(x), partitioning)
+        matrix = streamed(Watched(x), replace(LAYOUT, threads=threads, copy=CopyPlan(10**6)))
         first = matrix.gram_product(operand)
         if lose:
-            matrix._caches[3].tiles.clear()
+            assert matrix.runtime.with_kept(lambda copy: copy.discard("tiles", 30)) == [True]
         products.append(np.hstack([first, matrix.gram_product(operand)]))
     assert all(np.array_equal(products[0], other) for other in products[1:])
 

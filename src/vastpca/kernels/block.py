@@ -10,6 +10,8 @@ from vastpca.kernels.moments import Moments
 
 # Compiled loops take an operand this many columns at a time, so other widths waste work.
 LANES = 32
+# A narrow tile gives each feature a new centre and unit after this many samples.
+RUN = 128
 
 
 class Standardization(NamedTuple):
@@ -26,6 +28,10 @@ class Standardization(NamedTuple):
 
 class Block(Protocol):
     """Preprocessed rows of the long x short matrix. Operands come in the block's dtype."""
+
+    rounding: tuple[np.ndarray, ...] | None
+    """Vectors over the rows and the columns, whose outer product bounds the variance of each
+    value's rounding error. None if the values are exact."""
 
     def times(self, right: np.ndarray, buffers: Buffers) -> np.ndarray:
         """`block @ right`, as a new array."""
@@ -49,18 +55,18 @@ class Block(Protocol):
 class Tile(Protocol):
     """Values as read, samples x features, held in the working dtype without losing their spread.
 
-    It is valid until its buffers are reused. `centred` and `standardized` change it in place, so
-    call only one of them; `standardized` may be repeated with the same argument.
+    It is valid until its buffers are reused. `centred` and `standardized` may change it in place,
+    so call only one of them, once.
     """
-
-    def copy(self) -> "Tile":
-        """The same tile in memory of its own, to be kept between passes."""
 
     def moments(self) -> Moments:
         """Of this tile's values. Infinity makes a feature's mean or squares non-finite."""
 
     def centred(self, moments: Moments) -> Block:
         """The tile less its own feature means. Only for a tile with no missing value."""
+
+    def is_changed_by(self, standardization: Standardization) -> bool:
+        """Whether `standardized` would overwrite the tile's values."""
 
     def standardized(self, standardization: Standardization) -> Block:
         """The preprocessed tile."""

@@ -6,6 +6,8 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import DTypeLike
 
+_CACHE_LINE = 64
+
 
 class Buffers:
     """One growing buffer, and a named tree of further ones for whatever its user calls."""
@@ -20,6 +22,13 @@ class Buffers:
         if size > self._memory.size:
             self._memory = np.empty(size, np.uint8)
         return self._memory[:size].view(dtype).reshape(shape)
+
+    def aligned(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """An `array` that starts on a cache line, so that no vector load straddles two."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = self.array((size + _CACHE_LINE,), np.uint8)
+        start = -memory.ctypes.data % _CACHE_LINE
+        return memory[start : start + size].view(dtype).reshape(shape)
 
     def like(self, model: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         """An array with the shape and memory order of a matrix, so that copying is sequential."""

@@ -1,6 +1,5 @@
 """Dense tiles and blocks. They are centred explicitly, so BLAS sees only the spread."""
 
-import copy
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +14,8 @@ _RUN = 256
 
 class DenseBlock:
     """See `Block`."""
+
+    rounding = None
 
     def __init__(self, values: np.ndarray) -> None:
         self.values = values
@@ -46,27 +47,10 @@ class DenseTile:
     """See `Tile`. It holds `values - origin`, where the origin is near each feature's mean."""
 
     def __init__(
-        self,
-        values: np.ndarray,
-        dtype: np.dtype,
-        samples_long: bool,
-        buffers: Buffers,
-        block: type[DenseBlock] = DenseBlock,
+        self, values: np.ndarray, dtype: np.dtype, samples_long: bool, buffers: Buffers
     ) -> None:
-        origin = _typical_values(values).astype(np.result_type(values.dtype, dtype))
-        in_place = values.flags.writeable and values.dtype == dtype
-        shifted = values if in_place else buffers.like(values, dtype)
-        # Subtract before casting, to keep the digits. Overflow is seen later, in the moments.
-        with np.errstate(under="raise", over="ignore", invalid="ignore"):
-            self._values = np.subtract(values, origin, out=shifted, casting="same_kind")
-        self._origin = origin.astype(np.float64)
-        self._samples_long, self._block_type = samples_long, block
-        self._complete = self._standardized = False
-
-    def copy(self) -> "DenseTile":
-        twin = copy.copy(self)
-        twin._values = self._values.copy("K")
-        return twin
+        self._values, self._origin = shifted(values, typical_values(values), dtype, buffers)
+        self._samples_long, self._complete = samples_long, False
 
     @np.errstate(all="ignore")
     def moments(self) -> Moments:
@@ -83,17 +67,16 @@ class DenseTile:
         varies = squares > 0 if squares.all() else values.any(axis=0)
         if missing is not None:
             np.copyto(values, np.nan, where=missing)
-        offset = sums / np.maximum(observed, 1)
-        spread = np.maximum(squares - sums * offset, 0)
-        return Moments(observed, self._origin + offset, spread, varies)
+        return moments_from_sums(observed, self._origin, sums, squares, varies)
 
     def centred(self, moments: Moments) -> DenseBlock:
         self._move_origin(moments.mean)
         return self._block()
 
+    def is_changed_by(self, standardization: Standardization) -> bool:
+        return True
+
     def standardized(self, standardization: Standardization) -> DenseBlock:
-        if self._standardized:
-            return self._block()
         values = self._values
         if not self._complete and np.isnan(values.max()):
             fill = (standardization.fill - self._origin).astype(values.dtype)
@@ -107,7 +90,6 @@ class DenseTile:
             values -= (standardization.sample_mean - common).astype(values.dtype)[:, None]
         if standardization.weight is not None:
             values *= standardization.weight.astype(values.dtype)
-        self._standardized = True
         return self._block()
 
     def _move_origin(self, origin: np.ndarray) -> None:
@@ -115,10 +97,36 @@ class DenseTile:
         self._origin = origin
 
     def _block(self) -> DenseBlock:
-        return self._block_type(self._values if self._samples_long else self._values.T)
+        return DenseBlock(self._values if self._samples_long else self._values.T)
 
 
-def _typical_values(values: np.ndarray) -> np.ndarray:
+def shifted(
+    values: np.ndarray, origin: np.ndarray, dtype: np.dtype, buffers: Buffers
+) -> tuple[np.ndarray, np.ndarray]:
+    """`values - origin` in the working dtype, in place if allowed, and the origin as used."""
+    origin = origin.astype(np.result_type(values.dtype, dtype))
+    in_place = values.flags.writeable and values.dtype == dtype
+    out = values if in_place else buffers.like(values, dtype)
+    # Subtract before casting, to keep the digits. Overflow is seen later, in the moments.
+    with np.errstate(under="raise", over="ignore", invalid="ignore"):
+        np.subtract(values, origin, out=out, casting="same_kind")
+    return out, origin.astype(np.float64)
+
+
+@np.errstate(all="ignore")
+def moments_from_sums(
+    observed: np.ndarray,
+    origin: np.ndarray,
+    sums: np.ndarray,
+    squares: np.ndarray,
+    varies: np.ndarray,
+) -> Moments:
+    """The sums are of the values less an origin that lies near their mean."""
+    offset = sums / np.maximum(observed, 1)
+    return Moments(observed, origin + offset, np.maximum(squares - sums * offset, 0), varies)
+
+
+def typical_values(values: np.ndarray) -> np.ndarray:
     """For each column, the median of a few of its values, or 0 if it has no finite one.
 
     Being one of the values, it leaves a constant column exactly zero.

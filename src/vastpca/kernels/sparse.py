@@ -1,6 +1,5 @@
 """Sparse tiles and blocks. Centring would fill the zeros, so it is kept as a correction."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,6 +40,8 @@ def working_bytes(rows: int, short: int, density: float, dtype: DTypeLike) -> in
 
 class SparseBlock:
     """See `Block`. It is `bands + left.T @ right`, where `left` and `right` have two rows."""
+
+    rounding = None
 
     def __init__(self, bands: Bands, left: np.ndarray, right: np.ndarray) -> None:
         self.dtype, self.width = bands.values.dtype, len(bands.order)
@@ -97,15 +98,14 @@ class SparseTile:
             values if samples_long else values.T, dtype, samples_long, buffers
         )
         self._n_samples, self._samples_long = values.shape[0], samples_long
-        self._correction: tuple[np.ndarray, ...] | None = None  # once standardised
+        self._moments: Moments | None = None
 
-    def copy(self) -> "SparseTile":
-        twin, bands = copy.copy(self), self._bands
-        twin._bands = bands._replace(rows=bands.rows.copy(), values=bands.values.copy())
-        return twin
+    def moments(self) -> Moments:
+        self._moments = self._moments or self._measure()
+        return self._moments
 
     @np.errstate(all="ignore")
-    def moments(self) -> Moments:
+    def _measure(self) -> Moments:
         count = len(self._origin)
         missing, stored, sums, squares, sizes = deviations(
             self._bands, self._samples_long, np.zeros(count)
@@ -122,17 +122,20 @@ class SparseTile:
         shift = self._origin - moments.mean
         return self._block(np.zeros(self._n_samples), shift, np.zeros_like(shift))
 
+    def is_changed_by(self, standardization: Standardization) -> bool:
+        complete = self._moments and self._moments.observed.min() == self._n_samples
+        return not complete or standardization.weight is not None or bool(self._full.any())
+
     def standardized(self, standardization: Standardization) -> SparseBlock:
-        if self._correction is None:
-            fill, mean, weight, sample_mean = standardization
-            weight = np.ones(len(mean)) if weight is None else weight
-            sample_mean = np.zeros(self._n_samples) if sample_mean is None else sample_mean
-            origin, full = self._origin, self._full
+        fill, mean, weight, sample_mean = standardization
+        weight = np.ones(len(mean)) if weight is None else weight
+        sample_mean = np.zeros(self._n_samples) if sample_mean is None else sample_mean
+        origin, full = self._origin, self._full
+        if self.is_changed_by(standardization):
             steps = (fill - origin, origin - mean, np.array(weight), full, np.array(sample_mean))
             standardize(self._bands, self._samples_long, *steps)
-            implicit = np.where(full, 0, -weight)
-            self._correction = sample_mean, mean * implicit, implicit
-        return self._block(*self._correction)
+        implicit = np.where(full, 0, -weight)
+        return self._block(sample_mean, mean * implicit, implicit)
 
     @np.errstate(over="ignore")
     def _block(self, of_samples: np.ndarray, shift: np.ndarray, share: np.ndarray) -> SparseBlock:

@@ -10,19 +10,13 @@ from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.dense import DenseTile
 
 
-def make_tile(
-    values: Any, dtype: np.dtype, samples_long: bool, buffers: Buffers, compiled: bool
-) -> Tile:
-    """Compiled loops need Numba, which is slow to load. Sparse tiles always use them."""
-    if not isinstance(values, np.ndarray):
-        from vastpca.kernels.sparse import SparseTile
-
-        return SparseTile(values, dtype, samples_long, buffers)
-    if not compiled:
+def make_tile(values: Any, dtype: np.dtype, samples_long: bool, buffers: Buffers) -> Tile:
+    """A tile of the exact values. Only sparse ones need Numba, which is slow to load."""
+    if isinstance(values, np.ndarray):
         return DenseTile(values, dtype, samples_long, buffers)
-    from vastpca.kernels.jit.compiled import CompiledBlock
+    from vastpca.kernels.sparse import SparseTile
 
-    return DenseTile(values, dtype, samples_long, buffers, CompiledBlock)
+    return SparseTile(values, dtype, samples_long, buffers)
 
 
 def first_cell(

@@ -2,6 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
+
+import psutil
 
 from vastpca.kernels.block import LANES
 from vastpca.planning.plan import STATISTICS, Method
@@ -16,6 +19,8 @@ class Rates:
     int16_speedup: float = 1.8  # of the compiled scatter matrix over BLAS
     memory: float = 10e9  # bytes a second
     decoding: float = 0.5e9  # bytes a second, from a disk and decompressed
+    scratch: float = 1e9  # bytes a second, from a file too large for the page cache
+    sweep: float = 2e9  # values a second that are shifted, measured and centred by NumPy
     fresh_memory: float = 1e9  # bytes a second, into pages that the process has not used before
     loading_numba: float = 0.25  # seconds
     per_block: float = 3e-4  # seconds in Python
@@ -60,6 +65,14 @@ def seconds(
     else:
         parallel = a_read * reads * math.ceil(method.chunk_rows / partitioning.block_rows)
     parallel += passes * partitioning.n_blocks * RATES.per_block
+    copy = partitioning.copy
+    parallel += (copy.in_memory + copy.on_disk) / RATES.fresh_memory
+    cached = copy.on_disk < workers * _page_cache()
+    parallel += (passes - 1) * copy.on_disk / (RATES.memory if cached else RATES.scratch)
+    if source.density is None:
+        # A narrow tile takes one quick sweep, but BLAS needs it widened again in every pass.
+        widening = passes * (not method.wide_registers) / 4
+        parallel += cells / RATES.sweep * (reads / 2 + widening if method.narrow else reads)
     block_bytes = size / method.long * partitioning.block_rows
     parallel += block_bytes * (
         reads * partitioning.n_partitions / RATES.memory + threads / RATES.fresh_memory
@@ -68,7 +81,9 @@ def seconds(
     def gram_product(width: int) -> float:
         adding = partitioning.n_blocks * short * width * 20 / RATES.memory
         padded = (
-            LANES * math.ceil(width / LANES) if method.compiled else width + RATES.packing_columns
+            LANES * math.ceil(width / LANES)
+            if method.wide_registers or source.density
+            else width + RATES.packing_columns
         )
         return effective * 4 * padded * flop + adding
 
@@ -79,7 +94,7 @@ def seconds(
             (partitioning.n_blocks + 3 * partitioning.n_partitions) * short**2 * 10 / RATES.memory
         )
         parallel += (
-            effective * short * flop / (RATES.int16_speedup if method.compiled_dense else 1)
+            effective * short * flop / (RATES.int16_speedup if method.wide_registers else 1)
             + adding
         )
     elif method.solver == "tsqr":
@@ -93,6 +108,12 @@ def seconds(
         * busiest_thread(partitioning.n_blocks, partitioning.partition_blocks, threads)
         / partitioning.n_blocks
     )
+
+
+@cache
+def _page_cache() -> int:
+    """What the system is likely to cache of a file. It must not vary, or plans would."""
+    return psutil.virtual_memory().total // 2
 
 
 def between_passes(method: Method) -> float:

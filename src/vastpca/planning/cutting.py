@@ -9,7 +9,7 @@ from vastpca.planning.memory import Footprint, footprint, kept_block_bytes
 from vastpca.planning.plan import STATISTICS, Method, Plan
 from vastpca.runtime.base import Resources
 from vastpca.solvers.randomized import SAMPLE_EVERY
-from vastpca.streaming.partitioning import Partitioning
+from vastpca.streaming.partitioning import CopyPlan, Partitioning
 
 _BLOCK_BYTES = 32_000_000
 _LEAST_BLOCK_BYTES = 2_000_000
@@ -117,30 +117,31 @@ def _worth_sampling(partitioning: Partitioning, width: int) -> bool:
     enough = (
         partitioning.n_blocks >= 2 * SAMPLE_EVERY and partitioning.long >= 8 * SAMPLE_EVERY * width
     )
-    return enough and partitioning.kept_blocks < partitioning.n_blocks / 2
+    return enough and partitioning.copy.share < 0.5
 
 
 def _plan(method: Method, partitioning: Partitioning, peak: int, resources: Resources) -> Plan:
-    """The plan for a partitioning. Memory that it leaves free caches blocks."""
-    # A cluster may not place the kept blocks evenly.
-    spare = (0.95 if resources.workers == 1 else 0.8) * (resources.memory - peak)
-    kept = _keeping(method, partitioning, spare, resources.workers)
-    if method.krylov and _worth_sampling(kept, method.krylov.width):
+    """The plan for a partitioning. The working copy gets the memory that it leaves free."""
+    workers = resources.workers
+    copy = _copy_plan(method, partitioning, int(0.95 * (resources.memory - peak)), workers)
+    partitioning = replace(partitioning, copy=copy)
+    if method.krylov and _worth_sampling(partitioning, method.krylov.width):
         method = replace(method, krylov=method.krylov._replace(sampled=True))
-    seconds = cost.seconds(method, kept, resources.workers)
-    peak += -(-kept.kept_blocks // resources.workers) * kept.kept_block_bytes
+    seconds = cost.seconds(method, partitioning, workers)
+    peak += copy.in_memory // workers
     passes = math.ceil(cost.expected_passes(method)) + method.rechunked
-    return Plan(method, kept, resources.workers, passes, peak, resources.memory, seconds)
+    return Plan(method, partitioning, workers, passes, peak, resources.memory, seconds)
 
 
-def _keeping(
-    method: Method, partitioning: Partitioning, spare: float, workers: int
-) -> Partitioning:
-    """With the blocks that fit in each worker's spare memory kept, unless little is gained."""
+def _copy_plan(method: Method, partitioning: Partitioning, spare: int, workers: int) -> CopyPlan:
+    """Whole blocks go into each worker's memory, and then onto its disk."""
+    source, count = method.source, partitioning.n_blocks
+    at_hand = source.in_memory and source.density is None
+    if method.solver == STATISTICS or (at_hand and not method.krylov):
+        return CopyPlan(spare)
     block = kept_block_bytes(method, partitioning.block_rows)
-    count = min(int(spare // block) * workers, partitioning.n_blocks)
-    at_hand = method.source.in_memory and method.source.density is None and not method.krylov
-    if method.solver == STATISTICS or at_hand or count < 0.1 * partitioning.n_blocks:
-        return partitioning
-    reuses = cost.expected_passes(method) - 1
-    return replace(partitioning, kept_blocks=count, kept_block_bytes=block, reuses=reuses)
+    in_memory = min(spare // block * workers, count)
+    on_disk = min(method.disk // block * workers, count - in_memory)
+    size = block * method.long // partitioning.block_rows  # The last block may be short.
+    in_memory, kept = size * in_memory // count, size * (in_memory + on_disk) // count
+    return CopyPlan(spare, size, in_memory, kept - in_memory)

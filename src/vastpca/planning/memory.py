@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from vastpca.planning.plan import Method
+from vastpca.kernels.block import LANES, RUN
+from vastpca.planning.plan import STATISTICS, Method
 from vastpca.streaming.partitioning import Partitioning
 from vastpca.streaming.passes import RFactor
 
@@ -14,7 +15,7 @@ _BLAS_BUFFERS = 12_000_000
 
 
 class Footprint(NamedTuple):
-    """Bytes beside the kept blocks, and beside what the process held before."""
+    """Bytes beside the working copy, and beside what the process held before."""
 
     worker: int  # while a pass runs
     driver: int  # between passes
@@ -52,13 +53,16 @@ def footprint(method: Method, partitioning: Partitioning) -> Footprint:
 
 
 def kept_block_bytes(method: Method, rows: int) -> int:
+    """What one block takes in the working copy."""
     cells, density = rows * method.short, method.source.density
-    standardization = 32 * (0 if method.samples_long else rows) + 16 * method.short
+    samples, features = (rows, method.short) if method.samples_long else (method.short, rows)
+    if method.narrow:
+        return -(-samples // RUN) * -(-features // LANES) * LANES * (2 * RUN + 8) + 40 * features
     if density is None:
-        return cells * method.dtype.itemsize + standardization
+        return cells * method.dtype.itemsize + 8 * features
     from vastpca.kernels.sparse import kept_bytes
 
-    return int(kept_bytes(cells, density, method.dtype, method.short)) + standardization
+    return int(kept_bytes(cells, density, method.dtype, method.short)) + 32 * features
 
 
 def _reading_bytes(method: Method, partitioning: Partitioning) -> int:
@@ -67,14 +71,20 @@ def _reading_bytes(method: Method, partitioning: Partitioning) -> int:
     as_read = int(rows * short * source.bytes_per_cell)
     overhead = as_read if method.rechunked else source.overhead(height, width)
     per_feature = 250 * width
+    in_place = source.density is None and source.dtype == method.dtype and not source.in_memory
     if source.density is not None:
         from vastpca.kernels.sparse import working_bytes
 
         working = working_bytes(rows, short, source.density, method.dtype)
     else:
-        in_place = source.dtype == method.dtype and not source.in_memory
         missing_mask = source.dtype.kind == "f"
         working = rows * short * (missing_mask + (0 if in_place else method.dtype.itemsize))
+    if method.narrow:  # The larger of the last pass on exact values, and the passes before it.
+        widened = 0 if method.wide_registers and method.krylov else min(rows, 2048) * short * 6
+        converted = 0 if in_place else rows * short * 4
+        working = max(working, kept_block_bytes(method, rows) + widened + converted)
+    elif method.solver != STATISTICS and in_place:
+        working += kept_block_bytes(method, rows)  # A tile comes from disk into its own buffer.
     return as_read + overhead + int(working) + per_feature
 
 

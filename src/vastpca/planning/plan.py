@@ -12,6 +12,11 @@ from vastpca.streaming.partitioning import Partitioning
 STATISTICS = "statistics"  # In place of a solver: a pass that only measures samples or features.
 
 
+def copy_text(in_memory: int, on_disk: int, folder: str | None) -> str:
+    places = {"in memory": in_memory, f"on disk in {folder}": on_disk}
+    return " and ".join(f"{size_text(size)} {place}" for place, size in places.items() if size)
+
+
 @dataclass(frozen=True)
 class Method:
     """What is computed, before it is cut to fit the memory."""
@@ -24,11 +29,14 @@ class Method:
     krylov: Krylov | None = None
     rechunked: bool = False  # copied to scratch first, because its chunks lie the other way
     stored: bool = True  # the long side of the result goes to a store, not to the driver
-    compiled_dense: bool = False  # dense products run in Numba, not in BLAS
+    narrow: bool = False  # dense tiles are rounded to 16 bits
+    wide_registers: bool = False  # and multiplied by our own loops, not by BLAS
+    disk: int = 0  # the bytes that each worker may write to the working copy's file
+    folder: str | None = None  # of that file
 
     @property
     def compiled(self) -> bool:
-        return self.compiled_dense or self.source.density is not None
+        return self.narrow or self.source.density is not None
 
     @property
     def long(self) -> int:
@@ -59,13 +67,26 @@ class Plan:
     def solver(self) -> str:
         return self.method.solver
 
+    @property
+    def source_reads(self) -> float:
+        """How many times the source is expected to be read, from the solver's first pass on."""
+        return self.partitioning.reads(self.passes - self.method.rechunked)
+
+    def _copy_text(self) -> str:
+        copy, method = self.partitioning.copy, self.method
+        if not copy.share:
+            return "none"
+        kind = "16-bit" if method.narrow else method.dtype.name
+        rest = ", and the rest is read again" if copy.share < 1 else ""
+        where = copy_text(copy.in_memory, copy.on_disk, method.folder)
+        return f"{size_text(copy.size)} of {kind} values: {where}{rest}"
+
     def rows(self) -> list[tuple[str, str]]:
         method, partitioning = self.method, self.partitioning
         axis = "samples" if partitioning.samples_long else "features"
         width = f", block width {method.krylov.width}" if method.krylov else ""
         block = partitioning.block_rows * partitioning.short * method.source.bytes_per_cell
         rereads = -(-method.chunk_rows // partitioning.block_rows)
-        kept = partitioning.kept_blocks / partitioning.n_blocks
         workers = f"{self.workers} workers of " if self.workers > 1 else ""
         each = " a worker" if self.workers > 1 else ""
         blocks = f"{partitioning.n_blocks:,} of {partitioning.block_rows:,} {axis}"
@@ -78,7 +99,8 @@ class Plan:
                 "tasks",
                 f"{partitioning.n_partitions:,} a pass, on {workers}{partitioning.threads} threads",
             ),
-            ("kept in memory", f"{kept:.0%} of the blocks" + " at most" * bool(kept)),
+            ("working copy", self._copy_text()),
+            ("source reads", f"{self.source_reads:.2g}"),
             ("peak memory", f"{size_text(self.memory)} of {size_text(self.budget)}{each}"),
         ]
         if method.rechunked:

@@ -1,6 +1,7 @@
 """Chooses the solver, the precision and the streamed axis."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -18,6 +19,7 @@ from vastpca.runtime.progress import size_text
 from vastpca.solvers.goal import GUARD, Goal
 from vastpca.solvers.randomized import Krylov
 from vastpca.sources.base import Source
+from vastpca.sources.working_copy import disk_folder, usable_disk
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 # How long Krylov takes depends on the spectrum, so it must promise this much of a gain.
@@ -27,6 +29,7 @@ _CLOSE = 1.1
 # Below this much arithmetic, float32 would save only a few milliseconds.
 _CHEAP_FLOPS = 2e9
 _FLOAT32_TOL = 1e-6
+_NARROW_TOL = 5e-6  # Below this, the allowance for a 16-bit copy would seldom fit.
 _WIDTHS = (16, 32, 48, 64, 96, 128, 192, 256)
 # With --variance, the most components that the first attempt looks for.
 _FIRST_COUNT = 200
@@ -42,6 +45,8 @@ class Problem:
     stored: bool
     least_width: int = 0
     may_rechunk: bool = True
+    may_narrow: bool = True
+    scratch: str | None = None  # the option
 
     @classmethod
     def of(cls, shape: tuple[int, int], options: Options) -> "Problem":
@@ -49,7 +54,15 @@ class Problem:
         dtype = FLOAT64 if cheap or options.tol < _FLOAT32_TOL else FLOAT32
         automatic = ("gram",) if cheap else ("gram", "randomized")
         solvers = automatic if options.solver == "auto" else (options.solver,)
-        return cls(_goal(shape, options), solvers, dtype, stored=options.output is not None)
+        return cls(
+            _goal(shape, options),
+            solvers,
+            dtype,
+            stored=options.output is not None,
+            may_rechunk=options.scratch != "none",
+            may_narrow=options.tol >= _NARROW_TOL,
+            scratch=options.scratch,
+        )
 
 
 def plan_fit(source: Source, problem: Problem, resources: Resources) -> Plan:
@@ -97,12 +110,18 @@ def _goal(shape: tuple[int, int], options: Options) -> Goal:
 def _methods(source: Source, problem: Problem) -> Iterator[Method]:
     n, p = source.shape
     k = problem.goal.max_components
-    may_compile = source.density is None and problem.dtype == FLOAT32 and has_wide_registers()
+    may_narrow = source.density is None and problem.dtype == FLOAT32 and problem.may_narrow
+    # Numba uses AVX-512 only if it is not told to compile for another processor.
+    wide = has_wide_registers() and not os.environ.get("NUMBA_CPU_NAME")
+    folder = None if source.in_memory else disk_folder(problem.scratch)
+    disk = usable_disk(folder)
     for samples_long, solver in product((n >= p, n < p), problem.solvers):
         method = Method(source, solver, problem.dtype, samples_long, k, stored=problem.stored)
+        method = replace(method, disk=disk, folder=folder)
         krylovs = _krylovs(method, problem.least_width) if solver == "randomized" else [None]
-        for krylov, compiled in product(krylovs, range(1 + (may_compile and solver != "tsqr"))):
-            yield replace(method, krylov=krylov, compiled_dense=bool(compiled))
+        narrowings = (False, True) if may_narrow and solver != "tsqr" else (False,)
+        for krylov, narrow in product(krylovs, narrowings):
+            yield replace(method, krylov=krylov, narrow=narrow, wide_registers=narrow and wide)
 
 
 def _krylovs(method: Method, least_width: int) -> Iterator[Krylov]:

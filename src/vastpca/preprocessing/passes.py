@@ -18,6 +18,7 @@ from vastpca.sources.views.low_rank import Filled, LowRank
 from vastpca.store.publishing import OutputTransaction
 from vastpca.store.result import create_array
 from vastpca.streaming.checkpoints import Checkpoints
+from vastpca.streaming.copying import copied
 from vastpca.streaming.matrix import StreamedMatrix
 from vastpca.streaming.partitioning import Partitioning
 from vastpca.streaming.products import Product, ProductPass
@@ -40,8 +41,8 @@ class _MeasurePass:
     function: Measure
 
     def __call__(self, partition: slice, _: Any) -> list[np.ndarray]:
-        buffers, blocks = Buffers(), self.partitioning.blocks(partition)
-        return reduce(self.merge, (self._measured(rows, buffers) for rows in blocks))
+        blocks = self.partitioning.read(self.source, partition, Buffers())
+        return reduce(self.merge, map(self._measured, self.partitioning.blocks(partition), blocks))
 
     def merge(self, first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
         streamed = int(not self.partitioning.samples_long)
@@ -49,11 +50,11 @@ class _MeasurePass:
         return [np.concatenate(two) if axis == streamed else np.add(*two) for axis, two in pairs]
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _measured(self, rows: slice, buffers: Buffers) -> list[np.ndarray]:
+    def _measured(self, rows: slice, values: Any) -> list[np.ndarray]:
         rectangle = self.partitioning.rectangle(rows)
-        found = self.function(self.source.read(*rectangle, buffers), *rectangle)
+        found = self.function(values, *rectangle)
         if not all(np.isfinite(each).all() for each in found):
-            refuse_cell(self.source, rectangle, False, buffers)
+            refuse_cell(self.source, rectangle, False, Buffers())
             raise RangeError
         return list(found)
 
@@ -68,6 +69,10 @@ class Passes:
     def driver_free(self) -> int:
         resources = self.resources()
         return resources.driver_free or max(resources.memory - resources.held, 0)
+
+    def copied(self, source: Source) -> Source:
+        """For a costly view that several passes read: each value is computed once."""
+        return copied(source, self.runtime)
 
     def matrix(
         self, source: Source, profile: Profile | None = None, refuse_missing: bool = False

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vastpca.solvers.goal import Estimate, Goal
-from vastpca.streaming.projection import Projection
+from vastpca.streaming.projection import Projection, Rounding
 
 # Float64 cannot give five digits of a singular value below this share of the first.
 ZERO = 1e-11
@@ -23,6 +23,7 @@ class Triplets:
     unmet: np.ndarray  # which components miss the goal
     rank: int
     r_inverse: np.ndarray  # Q = Y @ r_inverse, for the first `rank` columns; the rest are zero
+    coarse: bool = False  # they miss it only by the allowance for rounding, which is too large
 
 
 def measure(
@@ -39,7 +40,7 @@ def measure(
     exact = dtype == np.float64 or not spectrum[0]
     rank = int((spectrum > zero * spectrum[0]).sum()) if exact else k
     singular_values, residuals, r_inverse = np.zeros(k), np.zeros(k), np.zeros((k, k))
-    unmet = np.zeros(k, bool)
+    unmet, coarse = np.zeros(k, bool), False
     r = projection.r[:rank, :rank]
     if not np.diag(r).all():
         return Triplets(spectrum, residuals + np.inf, ~unmet, rank, r_inverse)
@@ -53,7 +54,13 @@ def measure(
         forward = np.linalg.norm(r - np.diag(s), axis=0) / s
         backward = back @ inverse / s - v
         residual = np.maximum(forward, np.linalg.norm(backward, axis=0))
-        unmet[:rank] = goal.unmet(residual, s**2, estimate.tail / unit**2)
+        noise, shift = _allowances(projection.rounding, spectrum[:rank], estimate.guard_values)
+        tail = estimate.tail / unit**2
+        # Rounding may take a third of what the goal allows. Beyond that, more steps gain little.
+        coarse = bool(np.any(noise) and goal.unmet(3 * noise, s**2, tail, 2 * shift).any())
+        coarse &= not goal.unmet(residual, s**2, tail).any()
+        unmet[:rank] = goal.unmet(residual + noise, s**2, tail, shift)
+        unmet[:rank] |= 3 * noise > goal.residual_limit
         unmet[:rank] |= _lost_to_guards(s**2, backward, estimate, unit**2) > goal.tol / 2
         if dtype == np.float32:
             # Sums of many equal terms, as in indicator matrices, round the same way each time.
@@ -67,10 +74,27 @@ def measure(
         if dtype == np.float64:
             stored = np.minimum(stored + rounding / s, goal.residual_limit / 2)
         residual = np.maximum(residual, stored)
-        residuals[:rank] = residual + rounding
+        residuals[:rank] = residual + rounding + noise
         unmet |= residuals > goal.residual_limit
         singular_values[:rank], r_inverse[:rank, :rank] = spectrum[:rank], inverse / unit
-    return Triplets(singular_values, residuals, unmet, rank, r_inverse)
+    return Triplets(singular_values, residuals, unmet, rank, r_inverse, coarse and unmet.any())
+
+
+def _allowances(
+    rounding: Rounding, singular_values: np.ndarray, guard_values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What random rounding errors E may add to each relative residual and relative eigenvalue.
+
+    The first is the norm of E. The second is the first-order term `u.T @ E @ v`, at five standard
+    deviations, and more where eigenvalues lie so close that E can mix their vectors.
+    """
+    s = singular_values
+    if not rounding.cell:
+        return np.zeros(len(s)), np.zeros(len(s))
+    norm = np.sqrt(rounding.row) + np.sqrt(rounding.columns.max()) + 10 * np.sqrt(rounding.cell)
+    close = np.abs(np.r_[s**2, guard_values] / s[:, None] ** 2 - 1) < 0.01
+    deviations = (close[:, : len(s)] * np.sqrt(rounding.along_vectors[: len(s)]) / s).max(axis=1)
+    return norm / s, 2 * deviations * (5 + 2 * np.sqrt(close.sum(axis=1))) / s
 
 
 def _lost_to_guards(

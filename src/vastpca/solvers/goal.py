@@ -65,16 +65,19 @@ class Goal:
             tail = float(guards[-1]) if guards.size else 0.0
         return Estimate(values[:k], vectors[:, :k], guards, vectors[:, k:], tail)
 
-    def unmet(self, residuals: np.ndarray, values: np.ndarray, tail: float) -> np.ndarray:
+    def unmet(
+        self, residuals: np.ndarray, values: np.ndarray, tail: float, spent: np.ndarray | float = 0
+    ) -> np.ndarray:
         """Which relative residuals are too large, in themselves or for their eigenvalue.
 
         An eigenvalue lies within the residual r, and within about r^2 / gap where a gap
-        separates it from what was left out (Parlett, The Symmetric Eigenvalue Problem).
+        separates it from what was left out (Parlett, The Symmetric Eigenvalue Problem). `spent` is
+        the relative error that it may have from other causes.
         """
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             slack = 4 * residuals  # In a cluster, the nearest eigenvalue may not be the right one.
             errors = np.fmin(slack, residuals**2 / np.maximum(1 - tail / values - slack, 0))
-        return ~((residuals <= self.residual_limit) & (errors <= self.tol))
+        return ~((residuals <= self.residual_limit) & (errors + spent <= self.tol))
 
     def _share(self, total: float) -> float:
         # Less a little, so that rounding cannot ask for one more component than exists.

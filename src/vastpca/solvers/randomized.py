@@ -47,7 +47,7 @@ def randomized(matrix: StreamedMatrix, goal: Goal, krylov: Krylov) -> Iterator[E
                     return
                 vectors = space.vectors if rule.converged else space.refined_vectors
                 yield goal.estimate(space.values, vectors(k + GUARD), total, rule.tail)
-                if rule.converged:
+                if rule.converged and (space.exhaustive or rule.gives_up(matrix)):
                     return
             if rule.too_slow:
                 break
@@ -62,6 +62,7 @@ class _StoppingRule:
         self._goal, self._krylov = goal, krylov
         self._previous, self._checked_early = np.empty(0), False
         self._worst: list[float] = []
+        self._rejections = 0
 
     def observe(self, space: Subspace, k: int) -> None:
         goal, values = self._goal, space.values
@@ -77,6 +78,11 @@ class _StoppingRule:
         if residuals.max() < 1 and (len(values) >= 3 * k or values[k - 1] > values[0] / 2):
             self._worst.append(residuals.max())
             self.too_slow = _steps_left(self._worst, goal) > self._krylov.step_budget
+
+    def gives_up(self, matrix: StreamedMatrix) -> bool:
+        """Once converged pairs have failed the check. On rounded values, a step more may do."""
+        self._rejections += 1
+        return not matrix.projects_rounded or self._rejections > 2
 
 
 def _tail_bound(space: Subspace, k: int, width: int) -> float:
@@ -124,6 +130,8 @@ def _start(
             space.step(k, sample.diagonal)
     except EmptyFeaturesError:
         return noise
+    finally:
+        sample.close()
     # Some noise stays, or a direction that the sample lacks altogether would never be found.
     return space.refined_vectors(noise.shape[1]) + noise * (0.1 / len(noise) ** 0.5)
 

@@ -1,11 +1,15 @@
 """The preprocessed matrix as solvers see it: long x short, and each method one pass."""
 
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
+from vastpca.errors import ClusterError
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.moments import Moments
 from vastpca.runtime.base import Runtime
@@ -40,7 +44,9 @@ class StreamedMatrix:
         self._reader, self._checkpoints, self._profile = reader, checkpoints, profile
         if profile is not None:
             self._reader = replace(reader, standardization=profile.standardization)
-        self._caches = runtime.caches(self.partitioning.cache_sizes())
+        # Whether `project` uses rounded values. If the source must be read anyway, it does not.
+        kept = reader.partitioning.copy.share > 0.5 and not reader.source.in_memory
+        self.projects_rounded = reader.narrow and kept
 
     @property
     def short(self) -> int:
@@ -59,7 +65,8 @@ class StreamedMatrix:
 
     def sample(self, every: int) -> "StreamedMatrix":
         """One block in so many, as a matrix of its own. Reading it does not count as a pass."""
-        reader = replace(self._reader, partitioning=self.partitioning.sampled(every))
+        group = self._reader.group and uuid.uuid4().hex
+        reader = replace(self._reader, partitioning=self.partitioning.sampled(every), group=group)
         return StreamedMatrix(reader, self.runtime, Checkpoints(self.runtime), self._profile)
 
     def gram(self) -> np.ndarray:
@@ -79,7 +86,10 @@ class StreamedMatrix:
     ) -> Projection:
         """`A @ vectors`, into the sink if there is one. The profile must be known."""
         operand = np.ascontiguousarray(vectors, self.dtype)
-        task = ProjectionPass(self._reader, operand, sink, norms_sink)
+        reader = self._reader
+        if reader.narrow and not self.projects_rounded:
+            reader = replace(reader, narrow=False, group=None)
+        task = ProjectionPass(reader, operand, sink, norms_sink)
         return self._fold("scores and loadings", task, task.merge)
 
     def moments(self) -> Moments:
@@ -97,8 +107,10 @@ class StreamedMatrix:
         return self._saved_fold("feature variances", None, task, task.merge)
 
     def close(self) -> None:
-        """Free the cached blocks."""
-        self._caches = []
+        """Free its tiles in the working copy."""
+        if self._reader.group:
+            with suppress(ClusterError):  # What a lost cluster held is gone already.
+                self.runtime.with_kept(methodcaller("drop", self._reader.group))
 
     def _reduce(self, reduction: Reduction) -> np.ndarray:
         if self._profile is None:
@@ -154,7 +166,8 @@ class StreamedMatrix:
     def _saved(
         self, title: str, operand: np.ndarray | None, compute: Callable[[], Arrays]
     ) -> Arrays:
-        facts = self._reader.source.shape, self.partitioning.samples_long, self.dtype.name
+        precision = "int16" if self._reader.narrow else self.dtype.name
+        facts = self._reader.source.shape, self.partitioning.samples_long, precision
         return self._checkpoints.once(title, facts, operand, compute)
 
     def _fold(self, title: str, task: Any, merge: Any) -> Any:
@@ -166,5 +179,4 @@ class StreamedMatrix:
             merge,
             bytes_per_row=row_bytes if self.partitioning.every == 1 else 0,
             threads=self.partitioning.threads,
-            caches=self._caches,
         )

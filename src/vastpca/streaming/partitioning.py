@@ -1,12 +1,29 @@
 """How the long axis is cut: into partitions, one a task, and those into blocks, read in turn."""
 
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import NamedTuple
 
+from vastpca.kernels.buffers import Buffers
+from vastpca.sources.base import Source, Values
 from vastpca.sources.pieces import cut
 
 # The long-side results that a task gathers before it writes them.
 OUTPUT_BYTES = 16_000_000
+
+
+class CopyPlan(NamedTuple):
+    """Where the working copy is expected to hold a solver's tiles. Bytes are over all workers."""
+
+    memory_limit: int = 0  # of each worker
+    size: int = 0  # of all tiles; 0 if none is to be kept
+    in_memory: int = 0
+    on_disk: int = 0
+
+    @property
+    def share(self) -> float:
+        return (self.in_memory + self.on_disk) / (self.size or 1)
 
 
 @dataclass(frozen=True)
@@ -17,9 +34,7 @@ class Partitioning:
     block_rows: int
     partition_blocks: int
     threads: int  # at work at once on each worker
-    kept_blocks: int = 0  # stay decoded between passes, in all
-    kept_block_bytes: int = 0
-    reuses: float = math.inf  # of a kept block, as expected
+    copy: CopyPlan = CopyPlan()
     every: int = 1  # a sample has only one partition in so many
 
     @property
@@ -37,31 +52,27 @@ class Partitioning:
 
     def reads(self, passes: float) -> float:
         """How many times the source is read in so many passes."""
-        return 1 + (passes - 1) * (1 - self.kept_blocks / self.n_blocks)
+        return 1 + (passes - 1) * (1 - self.copy.share)
 
     def sampled(self, every: int) -> "Partitioning":
         """Short partitions all along the axis, because samples often come sorted by group."""
-        sample = replace(self, partition_blocks=max(self.partition_blocks // every, 1), every=every)
-        size = len(sample.partitions) * sample.partition_blocks
-        return replace(sample, kept_blocks=min(self.kept_blocks, size))
+        return replace(self, partition_blocks=max(self.partition_blocks // every, 1), every=every)
 
     def blocks(self, partition: slice) -> list[slice]:
         return cut(partition, self.block_rows)
+
+    def read(self, source: Source, partition: slice, buffers: Buffers) -> Iterator[Values]:
+        """The values of each block in turn, while the next ones are being fetched."""
+        rectangles = [self.rectangle(rows) for rows in self.blocks(partition)]
+        for rectangle, following in zip_longest(rectangles, rectangles[1:]):
+            if following:
+                source.prefetch(*following)
+            yield source.read(*rectangle, buffers)
 
     def rectangle(self, rows: slice) -> tuple[slice, slice]:
         """The samples and the features of a block."""
         across = slice(0, self.short)
         return (rows, across) if self.samples_long else (across, rows)
-
-    def cache_sizes(self) -> list[int]:
-        """The kept blocks are dealt out evenly, so that every task takes about as long."""
-        if not self.kept_blocks:
-            return []
-        *whole, rest = self.partitions
-        last = min(len(self.blocks(rest)), self.kept_blocks // (len(whole) + 1))
-        each, more = divmod(self.kept_blocks - last, max(len(whole), 1))
-        counts = [each + (index < more) for index in range(len(whole))] + [last]
-        return [count * self.kept_block_bytes for count in counts]
 
     def output_rows(self, row_bytes: int) -> int:
         """The height of output chunks. It divides a partition, so a chunk has one writer."""

@@ -11,7 +11,7 @@ from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.dense import DenseBlock
 from vastpca.kernels.linalg import stacked_r
 from vastpca.kernels.moments import Moments
-from vastpca.runtime.block_cache import BlockCache
+from vastpca.sources.working_copy import WorkingCopy
 from vastpca.streaming.reader import Reader
 
 _ROWS_AT_ONCE = 64
@@ -96,10 +96,10 @@ class Pass:
     reader: Reader
     reduction: Reduction
 
-    def __call__(self, partition: slice, cache: BlockCache | None) -> np.ndarray:
+    def __call__(self, partition: slice, copy: WorkingCopy | None) -> np.ndarray:
         buffers = Buffers()
         total = self.reduction.zero(self.reader.partitioning.short)
-        for _, block in self.reader.blocks(partition, cache, buffers):
+        for _, block in self.reader.blocks(partition, copy, buffers):
             total = self.reduction.add(total, block, buffers["reduce"])
         return total
 
@@ -116,10 +116,10 @@ class FirstPassOverFeatures:
     reader: Reader
     reduction: Reduction | None
 
-    def __call__(self, partition: slice, cache: BlockCache | None) -> FirstPassResult:
+    def __call__(self, partition: slice, copy: WorkingCopy | None) -> FirstPassResult:
         buffers, parts, reduction = Buffers(), [], self.reduction
         total = reduction.zero(self.reader.partitioning.short) if reduction else None
-        for tile, moments in self.reader.measured(partition, cache, buffers):
+        for tile, moments in self.reader.measured(partition, copy, buffers):
             parts.append(moments)
             if reduction and total is not None:
                 block = tile.standardized(self.reader.standardizer.standardization(moments))
@@ -142,12 +142,12 @@ class FirstPassOverSamples:
     reader: Reader
     reduction: Reduction | None
 
-    def __call__(self, partition: slice, cache: BlockCache | None) -> FirstPassResult:
+    def __call__(self, partition: slice, copy: WorkingCopy | None) -> FirstPassResult:
         buffers, reduction, partitioning = Buffers(), self.reduction, self.reader.partitioning
         total = reduction.zero(partitioning.short) if reduction else None
         extra: list[np.ndarray] = []
         pooled = None
-        tiles = self.reader.measured(partition, cache, buffers)
+        tiles = self.reader.measured(partition, copy, buffers)
         for (tile, moments), rows in zip(tiles, partitioning.blocks(partition), strict=True):
             if (moments.observed < rows.stop - rows.start).any():
                 total = None

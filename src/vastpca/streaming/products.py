@@ -8,6 +8,7 @@ import numpy as np
 from vastpca.errors import RangeError
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources.pieces import cut
+from vastpca.sources.working_copy import WorkingCopy
 from vastpca.streaming.projection import Sink
 from vastpca.streaming.reader import Reader
 
@@ -41,9 +42,9 @@ class ProductPass:
     def output_rows(self) -> int:
         return self.reader.partitioning.output_rows(self.operand[0].nbytes)
 
-    def __call__(self, partition: slice, _: Any) -> Product:
+    def __call__(self, partition: slice, copy: WorkingCopy | None) -> Product:
         buffers, total, partitioning = Buffers(), Product([], [], 0), self.reader.partitioning
-        tiles = self.reader.measured(partition, None, buffers)
+        tiles = self.reader.measured(partition, copy, buffers)
         for chunk in cut(partition, self.output_rows):
             for rows in partitioning.blocks(chunk):
                 total = self.merge(total, self._product(rows, *next(tiles), buffers["product"]))

@@ -1,19 +1,46 @@
 """The last pass: the long-side product, written by its tasks, and what is needed to check it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from vastpca.kernels.block import Block
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.linalg import pivots, stacked_r
-from vastpca.runtime.block_cache import BlockCache
 from vastpca.sources.pieces import cut
+from vastpca.sources.working_copy import WorkingCopy
 from vastpca.streaming.reader import Reader
 
 
 class Sink(Protocol):
     def write(self, rows: slice, values: np.ndarray) -> None: ...
+
+
+class Rounding(NamedTuple):
+    """Bounds on the variances of E, the independent errors of a rounded matrix."""
+
+    along_vectors: Any = 0.0  # of each `y.T @ E @ v`, where `y = A @ v`
+    columns: Any = 0.0  # summed down each column
+    row: float = 0.0  # summed along a row, at most
+    cell: float = 0.0
+
+    @classmethod
+    def of(cls, block: Block, product: np.ndarray, vectors: np.ndarray) -> "Rounding":
+        if block.rounding is None:
+            return cls()
+        rows, columns = block.rounding
+        along = (rows @ np.square(product)) * (columns @ np.square(vectors))
+        most = rows.max()
+        return cls(along, rows.sum() * columns, most * columns.sum(), most * columns.max())
+
+    def merged(self, other: "Rounding") -> "Rounding":
+        return Rounding(
+            self.along_vectors + other.along_vectors,
+            self.columns + other.columns,
+            max(self.row, other.row),
+            max(self.cell, other.cell),
+        )
 
 
 class Projection(NamedTuple):
@@ -24,6 +51,7 @@ class Projection(NamedTuple):
     pivots: np.ndarray  # of Y, if its rows are features
     pieces: list[np.ndarray]  # of Y
     norms: list[np.ndarray]  # pieces of each sample's sum of squares
+    rounding: Rounding
 
 
 @dataclass(frozen=True)
@@ -33,13 +61,14 @@ class ProjectionPass:
     sink: Sink | None
     norms_sink: Sink | None
 
-    def __call__(self, partition: slice, cache: BlockCache | None) -> Projection:
+    def __call__(self, partition: slice, copy: WorkingCopy | None) -> Projection:
         partitioning, vectors, buffers = self.reader.partitioning, self.vectors, Buffers()
         k = vectors.shape[1]
         r, back, largest = np.zeros((k, k)), np.zeros(vectors.shape), np.zeros(k)
         pieces: list[np.ndarray] = []
+        rounding = Rounding()
         norms = [] if partitioning.samples_long else [np.zeros(partitioning.short)]
-        blocks = self.reader.blocks(partition, cache, buffers)
+        blocks = self.reader.blocks(partition, copy, buffers)
         for chunk in cut(partition, partitioning.output_rows(vectors[0].nbytes)):
             product = np.empty((chunk.stop - chunk.start, k), vectors.dtype)
             chunk_norms = np.empty(len(product))
@@ -47,6 +76,7 @@ class ProjectionPass:
                 _, block = next(blocks)
                 product[within] = block.gram_product(vectors, back, buffers["reduce"])
                 r = stacked_r(r, product[within], buffers["qr"])
+                rounding = rounding.merged(Rounding.of(block, product[within], vectors))
                 if partitioning.samples_long:
                     chunk_norms[within] = block.squared_norms(axis=1)
                 else:
@@ -55,7 +85,7 @@ class ProjectionPass:
             _deliver(product, chunk, self.sink, pieces)
             if partitioning.samples_long:
                 _deliver(chunk_norms, chunk, self.norms_sink, norms)
-        return Projection(r, back, largest, pieces, norms)
+        return Projection(r, back, largest, pieces, norms, rounding)
 
     def merge(self, first: Projection, second: Projection) -> Projection:
         samples_long = self.reader.partitioning.samples_long
@@ -65,6 +95,7 @@ class ProjectionPass:
             pivots(np.vstack([first.pivots, second.pivots])),
             first.pieces + second.pieces,
             first.norms + second.norms if samples_long else [first.norms[0] + second.norms[0]],
+            first.rounding.merged(second.rounding),
         )
 
 

@@ -1,8 +1,10 @@
 """What a task does to get its blocks: read, check, preprocess, and keep."""
 
-import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +13,8 @@ from vastpca.kernels.block import Block, Standardization, Tile
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.moments import Moments
 from vastpca.kernels.tiles import first_cell, make_tile
-from vastpca.runtime.block_cache import BlockCache
 from vastpca.sources.base import Source
+from vastpca.sources.working_copy import WorkingCopy
 from vastpca.streaming.partitioning import Partitioning
 from vastpca.streaming.profile import Standardizer
 
@@ -30,6 +32,12 @@ def refuse_cell(
         raise BadValueError(sample, feature, MISSING if missing else INFINITE)
 
 
+class _Standardized(NamedTuple):
+    """Kept in place of a tile that standardising has overwritten."""
+
+    block: Block
+
+
 @dataclass(frozen=True)
 class Reader:
     """`standardization` covers the whole matrix. Tiles that hold whole features can do without."""
@@ -39,70 +47,81 @@ class Reader:
     dtype: np.dtype
     standardizer: Standardizer
     standardization: Standardization | None = None
-    compiled: bool = False
+    narrow: bool = False  # tiles are rounded to 16 bits
+    wide_registers: bool = False  # and multiplied by our own loops
+    group: str | None = None  # of the working copy's entries, if tiles are kept there
+    copies_source: bool = True  # the exact values that it reads are kept, for other passes
 
     def measured(
-        self, partition: slice, cache: BlockCache | None, buffers: Buffers
+        self, partition: slice, copy: WorkingCopy | None, buffers: Buffers
     ) -> Iterator[tuple[Tile, Moments]]:
         """For the first pass: each tile, freshly read, with its checked moments."""
-        for rows, slot in self._blocks(partition, cache):
-            tile, seconds = self._read(rows, buffers)
+        for rows, following in self._rows(partition, copy):
+            tile = self._read(rows, following, copy, buffers)
             moments = self._checked_moments(tile, rows, buffers)
-            if slot:
-                standardization = (
-                    None
-                    if self.partitioning.samples_long
-                    else self.standardizer.standardization(moments)
-                )
-                self._keep(slot, rows, tile, standardization, seconds)
+            if copy and self.group:
+                copy.put(self.group, rows.start, tile)
             yield tile, moments
 
     def blocks(
-        self, partition: slice, cache: BlockCache | None, buffers: Buffers
+        self, partition: slice, copy: WorkingCopy | None, buffers: Buffers
     ) -> Iterator[tuple[slice, Block]]:
         """For later passes: each preprocessed block, with its rows on the long axis."""
-        for rows, slot in self._blocks(partition, cache):
-            # Out of the cache while it may change, so that a failed task leaves nothing half done.
-            if slot and (kept := slot.tiles.pop(rows.start, None)):
-                tile, standardization = kept[0], kept[1] or self.standardization_of(kept[0], rows)
-                block = tile.standardized(standardization)
-                slot.tiles[rows.start] = tile, standardization
+        for rows, following in self._rows(partition, copy):
+            if copy and self.group:
+                yield rows, self._through(copy, self.group, rows, following, buffers)
             else:
-                tile, seconds = self._read(rows, buffers)
-                block = tile.standardized(standardization := self.standardization_of(tile, rows))
-                if slot:
-                    self._keep(slot, rows, tile, standardization, seconds)
-            yield rows, block
+                tile = self._read(rows, following, copy, buffers)
+                yield rows, tile.standardized(self.standardization_of(tile, rows))
 
-    def _blocks(
-        self, partition: slice, cache: BlockCache | None
-    ) -> Iterator[tuple[slice, BlockCache | None]]:
-        """Each block's rows, and the cache if the block is to be kept there."""
-        count = cache.size // self.partitioning.kept_block_bytes if cache else 0
-        for index, rows in enumerate(self.partitioning.blocks(partition)):
-            yield rows, cache if index < count else None
+    def _through(
+        self, copy: WorkingCopy, group: str, rows: slice, following: slice | None, buffers: Buffers
+    ) -> Block:
+        """A block from the working copy, which gains it if it had to be read."""
+        kept = copy.get(group, rows.start, buffers["tile"])
+        if isinstance(kept, _Standardized):
+            return kept.block
+        if following and (group, following.start) in copy:
+            following = None
+        tile = kept or self._read(rows, following, copy, buffers)
+        standardization = self.standardization_of(tile, rows)
+        if not tile.is_changed_by(standardization):
+            if not kept:
+                copy.put(group, rows.start, tile)
+            return tile.standardized(standardization)
+        # Taken out before it changes, so that a failed or repeated task finds nothing half done.
+        if kept and not copy.discard(group, rows.start):
+            tile = self._read(rows, None, copy, buffers)
+        block = tile.standardized(standardization)
+        copy.put(group, rows.start, _Standardized(block))
+        return block
 
-    def _read(self, rows: slice, buffers: Buffers) -> tuple[Tile, float]:
-        """The tile, and the seconds that it took."""
-        start, long = time.perf_counter(), self.partitioning.samples_long
-        values = self.source.read(*self.partitioning.rectangle(rows), buffers["read"])
+    def _rows(
+        self, partition: slice, copy: WorkingCopy | None
+    ) -> Iterator[tuple[slice, slice | None]]:
+        """The rows of each block, and of the one after it."""
+        if copy:
+            copy.limit(self.partitioning.copy.memory_limit, may_grow=bool(self.group))
+        blocks = self.partitioning.blocks(partition)
+        return zip_longest(blocks, blocks[1:])
+
+    def _read(
+        self, rows: slice, following: slice | None, copy: WorkingCopy | None, buffers: Buffers
+    ) -> Tile:
+        partitioning, long = self.partitioning, self.partitioning.samples_long
+        if following:
+            self.source.prefetch(*partitioning.rectangle(following))
+        with copy.bypassed() if copy and not self.copies_source else nullcontext():
+            values = self.source.read(*partitioning.rectangle(rows), buffers["read"])
         try:
-            tile = make_tile(values, self.dtype, long, buffers["tile"], self.compiled)
+            if not (self.narrow and isinstance(values, np.ndarray)):
+                return make_tile(values, self.dtype, long, buffers["tile"])
+            from vastpca.kernels.narrow import NarrowTile
+
+            # Seeded by its position, so that a tile that is read again has the same bits.
+            return NarrowTile(values, long, buffers["tile"], rows.start, self.wide_registers)
         except FloatingPointError:
             raise RangeError from None
-        return tile, time.perf_counter() - start
-
-    def _keep(
-        self,
-        cache: BlockCache,
-        rows: slice,
-        tile: Tile,
-        standardization: Standardization | None,
-        seconds: float,
-    ) -> None:
-        if standardization:
-            tile.standardized(standardization)
-        cache.keep(rows.start, tile, standardization, seconds * self.partitioning.reuses)
 
     def standardization_of(self, tile: Tile, rows: slice) -> Standardization:
         if self.standardization is None:

@@ -1,7 +1,4 @@
-"""Tasks that give one number a sample, or a feature, whichever axis is streamed.
-
-The task that finds each sample's smallest and largest value, and counts its missing ones.
-"""
+"""Tasks that give a few numbers a sample, or a feature, whichever axis is streamed."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -11,8 +8,8 @@ import numpy as np
 
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.tiles import row_ranges, row_totals
-from vastpca.runtime.block_cache import BlockCache
 from vastpca.sources.base import Source
+from vastpca.sources.working_copy import WorkingCopy
 from vastpca.streaming.checkpoints import Arrays
 from vastpca.streaming.partitioning import Partitioning
 from vastpca.streaming.reader import Reader, refuse_cell
@@ -25,24 +22,21 @@ class Totals:
     reader: Reader
     fill: np.ndarray
 
-    def __call__(self, partition: slice, _: BlockCache | None) -> Arrays:
-        buffers = Buffers()
-        totals = (
-            self._totals(rows, buffers) for rows in self.reader.partitioning.blocks(partition)
-        )
-        return reduce(self.merge, totals)
+    def __call__(self, partition: slice, _: WorkingCopy | None) -> Arrays:
+        partitioning = self.reader.partitioning
+        blocks = partitioning.read(self.reader.source, partition, Buffers())
+        return reduce(self.merge, map(self._totals, partitioning.blocks(partition), blocks))
 
     def merge(self, first: Arrays, second: Arrays) -> Arrays:
         by_sample = self.reader.partitioning.samples_long
         return list(map(_joined, first, second, (by_sample, not by_sample)))
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _totals(self, rows: slice, buffers: Buffers) -> Arrays:
+    def _totals(self, rows: slice, values: Any) -> Arrays:
         source, rectangle = self.reader.source, self.reader.partitioning.rectangle(rows)
-        values = source.read(*rectangle, buffers)
         totals = row_totals(values, self.fill[rectangle[1]])
         if not np.isfinite(totals).all():
-            refuse_cell(source, rectangle, False, buffers)
+            refuse_cell(source, rectangle, False, Buffers())
         return [totals, row_totals(values.T, np.zeros(len(totals)))]
 
 
@@ -50,9 +44,9 @@ class Totals:
 class FeatureSquares:
     reader: Reader
 
-    def __call__(self, partition: slice, cache: BlockCache | None) -> np.ndarray:
+    def __call__(self, partition: slice, copy: WorkingCopy | None) -> np.ndarray:
         axis = 0 if self.reader.partitioning.samples_long else 1
-        blocks = self.reader.blocks(partition, cache, Buffers())
+        blocks = self.reader.blocks(partition, copy, Buffers())
         return reduce(self.merge, (block.squared_norms(axis) for _, block in blocks))
 
     def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -71,11 +65,8 @@ class SampleRanges:
     partitioning: Partitioning
 
     def __call__(self, partition: slice, _: Any) -> np.ndarray:
-        buffers, rectangles = (
-            Buffers(),
-            map(self.partitioning.rectangle, self.partitioning.blocks(partition)),
-        )
-        return reduce(self.merge, (row_ranges(self.source.read(*at, buffers)) for at in rectangles))
+        blocks = self.partitioning.read(self.source, partition, Buffers())
+        return reduce(self.merge, map(row_ranges, blocks))
 
     def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         if self.partitioning.samples_long:

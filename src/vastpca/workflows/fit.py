@@ -13,6 +13,7 @@ from vastpca.preprocessing.steps.standardize import Prepared, Standardize
 from vastpca.store.publishing import OutputTransaction
 from vastpca.store.record import Record
 from vastpca.store.result import load_record, open_record, write_record
+from vastpca.workflows.copying import copy_report, with_working_copy
 from vastpca.workflows.job import Job
 from vastpca.workflows.preprocess import preprocess
 from vastpca.workflows.provenance import identity, provenance
@@ -36,7 +37,7 @@ def fit(job: Job) -> Record:
 
 
 def _fitted(job: Job, transaction: OutputTransaction | None) -> Record:
-    start, options = time.perf_counter(), job.options
+    start, options, job = time.perf_counter(), job.options, with_working_copy(job)
     preprocessing, stage = preprocess(job, transaction)
     check_shape(stage)
     solution = solve(job, Prepared.of(stage, options), transaction)
@@ -58,6 +59,7 @@ def _fitted(job: Job, transaction: OutputTransaction | None) -> Record:
         "preprocessing": steps,
         "value_scales": preprocessing.value_scales,
         "missing_values": missing,
+        "working_copy": copy_report(job),
         "passes": job.runtime.progress.passes,
         "seconds": round(time.perf_counter() - start, 3),
     }

@@ -1,5 +1,6 @@
 """Runs a plan, checks its answer on the data, and moves to a stronger plan if it falls short."""
 
+import uuid
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -77,6 +78,8 @@ def _next_problem(
             return replace(problem, goal=replace(goal, max_components=more))
         case Status.REPEATED_EIGENVALUE:
             return replace(problem, least_width=goal.max_components + GUARD)
+        case Status.INACCURATE if plan.method.narrow:
+            return replace(problem, may_narrow=False)
         case Status.OUT_OF_RANGE | Status.INACCURATE if problem.dtype == FLOAT32:
             return replace(problem, dtype=FLOAT64)
         case Status.INACCURATE if plan.solver != "tsqr":
@@ -105,7 +108,11 @@ def _attempt(
         plan.partitioning,
         method.dtype,
         prepared.standardizer,
-        compiled=method.compiled,
+        narrow=method.narrow,
+        wide_registers=method.wide_registers,
+        group=uuid.uuid4().hex if plan.partitioning.copy.share else None,
+        # The tiles serve the solver. Only imputation comes back to the exact values.
+        copies_source=job.options.missing == "lowrank",
     )
     try:
         matrix = StreamedMatrix(reader, job.runtime, checkpoints, prepared.profile(method.dtype))
@@ -133,6 +140,9 @@ def _first_checked(
         if matrix.dtype == FLOAT32 and estimate.values[-1] < _FLOAT32_RANGE * estimate.values[0]:
             return _Outcome(Status.OUT_OF_RANGE)
         components = project(matrix, estimate, goal, transaction)
+        if components.triplets.coarse:
+            matrix.projects_rounded = False
+            components = project(matrix, estimate, goal, transaction)
         if not components.triplets.unmet.any():
             return _Outcome(Status.CONVERGED, components)
     return _Outcome(Status.INACCURATE, components)

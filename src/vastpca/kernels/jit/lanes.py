@@ -16,15 +16,11 @@ from numba.extending import models, register_model
 from vastpca.kernels.block import LANES
 from vastpca.kernels.buffers import Buffers
 
-_CACHE_LINE = 64
+MISSING = -32768  # the int16 level that stands for NaN
 
 
-def lane_rows(height: int, dtype: np.dtype, buffers: Buffers) -> np.ndarray:
-    """Rows that start on a cache line, so that no load straddles two."""
-    size = height * LANES * dtype.itemsize
-    memory = buffers.array((size + _CACHE_LINE,), np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + size].view(dtype).reshape(height, LANES)
+def lane_rows(height: int, dtype: Any, buffers: Buffers) -> np.ndarray:
+    return buffers.aligned((height, LANES), dtype)
 
 
 intrinsic: Any = extending.intrinsic  # Its annotations count an argument that callers omit.
@@ -97,10 +93,8 @@ def paired(_: Any, low: Any, high: Any) -> Any:
     """Int32s that each hold two int16s: these floats, rounded to the nearest."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        floats, whole = args[0].type, context.get_value_type(signature.return_type)
-        name, kind = f"llvm.rint.v{LANES}f{low.dtype.bitwidth}", ir.FunctionType(floats, [floats])
-        rint = cgutils.get_or_insert_function(builder.module, kind, name)
-        first, second = (builder.fptosi(builder.call(rint, [arg]), whole) for arg in args)
+        whole = context.get_value_type(signature.return_type)
+        first, second = (_nearest_integers(builder, arg) for arg in args)
         mask, shift = (whole([number] * LANES) for number in (0xFFFF, 16))
         return builder.or_(builder.and_(first, mask), builder.shl(second, shift))
 
@@ -121,6 +115,79 @@ def plus_pair_multiple(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
         return builder.add(args[0], builder.add(even, odd))
 
     return total(total, total.dtype, total), emit
+
+
+@intrinsic
+def filled(_: Any, number: Any) -> Any:
+    """Float32 lanes that all hold one number."""
+    return Lanes(types.float32)(types.float32), lambda _, builder, __, x: _repeated(builder, x[0])
+
+
+@intrinsic
+def least(_: Any, first: Any, second: Any) -> Any:
+    """Lane by lane. A NaN among the second is ignored, as it is by `greatest`."""
+    return first(first, first), lambda _, builder, __, args: _chosen(builder, "<", *args)
+
+
+@intrinsic
+def greatest(_: Any, first: Any, second: Any) -> Any:
+    return first(first, first), lambda _, builder, __, args: _chosen(builder, ">", *args)
+
+
+@intrinsic
+def if_nan(_: Any, tested: Any, then: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_unordered("uno", args[0], args[0]), *args[1:])
+
+    return tested(tested, tested, tested), emit
+
+
+@intrinsic
+def next_random(_: Any, state: Any) -> Any:
+    """A linear congruential generator in each int32 lane. Its top bits are the good ones."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        factor, step = (args[0].type([number] * LANES) for number in (747796405, 1013904223))
+        return builder.add(builder.mul(args[0], factor), step)
+
+    return state(state), emit
+
+
+@intrinsic
+def dithered(_: Any, fine: Any, random: Any) -> Any:
+    """Int16s that are `fine / 256` on average: rounded up or down by the top 8 random bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floats, whole = args[0].type, args[1].type
+        lowest, highest = (floats([sign * 32767.0 * 256] * LANES) for sign in (-1, 1))
+        bounded = _chosen(builder, "<", highest, _chosen(builder, ">", lowest, args[0]))
+        noise = builder.lshr(args[1], whole([24] * LANES))
+        noisy = builder.add(_nearest_integers(builder, bounded), noise)
+        levels = builder.ashr(noisy, whole([8] * LANES))
+        absent = builder.fcmp_unordered("uno", args[0], args[0])
+        levels = builder.select(absent, whole([MISSING] * LANES), levels)
+        return builder.trunc(levels, context.get_value_type(signature.return_type))
+
+    return Lanes(types.int16)(fine, random), emit
+
+
+@intrinsic
+def if_missing(_: Any, levels: Any, then: Any, otherwise: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        absent = builder.icmp_signed("==", args[0], args[0].type([MISSING] * LANES))
+        return builder.select(absent, *args[1:])
+
+    return then(levels, then, then), emit
+
+
+def _chosen(builder: Any, comparison: str, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(comparison, second, first), second, first)
+
+
+def _nearest_integers(builder: Any, floats: Any) -> Any:
+    kind = ir.FunctionType(floats.type, [floats.type])
+    rint = cgutils.get_or_insert_function(builder.module, kind, f"llvm.rint.v{LANES}f32")
+    return builder.fptosi(builder.call(rint, [floats]), ir.VectorType(cgutils.int32_t, LANES))
 
 
 def _repeated(builder: Any, number: Any) -> Any:

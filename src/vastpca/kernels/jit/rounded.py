@@ -2,7 +2,7 @@
 
 AVX-512 multiplies those at twice the rate of float32, and sums them exactly. Each run of a column
 has its own unit, so a value is off by about 1e-4 of the spread around it. These errors average out
-over the rows, and the last pass measures every component on the values as they are.
+over the rows, and they touch only the search: the last pass measures every component anew.
 
 A panel is `LANES` columns of one run, with two rows in each int32.
 """
@@ -45,7 +45,7 @@ def add_scatter(values: np.ndarray, total: np.ndarray, buffers: Buffers) -> None
     """Add `values.T @ values` to the lower triangle of `total`. The values are finite float32s."""
     if not values.flags.forc:
         values = np.ascontiguousarray(values)
-    count = -(-values.shape[1] // LANES)
+    count = -(-len(total) // LANES)
     for top in range(0, len(values), _RUNS_AT_ONCE * _RUN):
         runs = min(_RUNS_AT_ONCE, -(-(len(values) - top) // _RUN))
         pairs = lane_rows(count * runs * _PAIRS, np.dtype(np.int32), buffers)
@@ -62,7 +62,7 @@ def _round_runs(values: Any, first_row: int, panels: _Panels) -> None:
     for run in range(runs):
         for index in range(count):
             pairs, units = panels.pairs[index, run], panels.units[index, run]
-            _copy_part(values, first_row + run * _RUN, index * LANES, part)
+            copy_part(values, first_row + run * _RUN, index * LANES, part)
             squares = nothing = zeros(part)
             for row in range(_RUN):
                 squares = plus_multiple(squares, load(part, row), load(part, row))
@@ -78,10 +78,13 @@ def _round_runs(values: Any, first_row: int, panels: _Panels) -> None:
 
 
 @kernel
-def _copy_part(values: Any, top: Any, first: Any, part: Any) -> None:
-    """In the order in which the values lie. Unsigned offsets let the loops be vectorised."""
-    height, width = values[top : top + _RUN, first : first + LANES].shape
-    if height < _RUN or width < LANES:
+def copy_part(values: Any, top: Any, first: Any, part: Any) -> None:
+    """Fill `part` from a corner on, with zeros past the edges.
+
+    It reads in the order in which the values lie. Unsigned offsets let the loops be vectorised.
+    """
+    height, width = values[top : top + len(part), first : first + LANES].shape
+    if height < len(part) or width < LANES:
         part[:] = 0
     top, first, rows, lanes = np.uint64(top), np.uint64(first), np.uint64(height), np.uint64(width)
     if values.strides[1] == values.itemsize:
@@ -92,7 +95,7 @@ def _copy_part(values: Any, top: Any, first: Any, part: Any) -> None:
                 part[row, lane] = values[top + row, first + lane]
     else:
         for lane in range(lanes):
-            for row in range(0, _RUN, 16):
+            for row in range(0, len(part), 16):
                 prefetch(values, (top + row, first + lane + 8))
             for row in range(rows):
                 part[row, lane] = values[top + row, first + lane]
