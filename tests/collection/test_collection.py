@@ -7,14 +7,16 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import vastpca
 from tests.sources.strict import dense
+from vastpca.collection import scales
+from vastpca.collection.annotations import MAX_ANNOTATIONS
 from vastpca.collection.inputs import resolve_inputs
 from vastpca.collection.open import open_dataset
-from vastpca.collection.samples import MAX_ANNOTATIONS
 from vastpca.errors import InputError, OptionError
 from vastpca.options import Options
 from vastpca.workflows.job import Scratch
@@ -35,23 +37,6 @@ def assert_same(dataset, frame):
     assert list(dataset.samples) == list(frame.index)
     assert list(dataset.features) == list(frame.columns)
     assert_allclose(dense(dataset.source), frame.to_numpy(float))
-
-
-@pytest.fixture
-def opened(tmp_path):
-    def opened(data, **options):
-        return open_dataset(data, Options.of(**options), Scratch(str(tmp_path), "s"), 10**9, 2)
-
-    return opened
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def saved(name, frame):
-        frame.to_csv(tmp_path / name)
-        return str(tmp_path / name)
-
-    return saved
 
 
 @pytest.mark.parametrize(
@@ -241,6 +226,35 @@ class TestScales:
         dataset = opened([files[0], {"path": files[1], "log": "none"}], samples="rows")
         assert dataset.logs.tolist() == [""] * 3 + ["none"] * 3
 
+    def test_the_manifest_that_the_refusal_asks_for_settles_it(self, tmp_path, opened, files):
+        with pytest.raises(InputError, match="columns path and log"):
+            opened(list(files), samples="rows")
+        (tmp_path / "files.csv").write_text("path,log\nlogged.csv,none\nraw.csv,log2\n")
+        result = vastpca.fit(None, 2, manifest=tmp_path / "files.csv", samples="rows", quiet=True)
+        assert_allclose(result.mean, pd.concat([study("a"), study("b")]).mean())
+
+    @pytest.mark.parametrize("blank", [0, np.nan])
+    def test_blank_samples_do_not_hide_the_scale(self, opened, blank):
+        raw = 2 ** study("b", n=40)
+        raw.iloc[:5] = raw.iloc[15:25] = raw.iloc[-5:] = blank
+        with pytest.raises(InputError, match="different scales"):
+            opened([study("a").to_numpy(), raw.to_numpy()])
+
+    def test_large_chunks_are_checked_too(self, tmp_path, monkeypatch):
+        monkeypatch.setattr(scales, "_CHEAP_BYTES", 100)
+        logged = study("a", n=40).to_numpy()
+        zarr.create_array(tmp_path / "raw.zarr", data=2**logged, chunks=logged.shape)
+        result = vastpca.fit(logged, 2, quiet=True)
+        with pytest.raises(InputError, match="--log log2"):
+            result.project(tmp_path / "raw.zarr")
+        assert_allclose(result.project(tmp_path / "raw.zarr", log="log2"), result.scores, atol=1e-9)
+
+    def test_log10_beside_log2_stops(self, opened):
+        files = [study("a", n=20) + 2, (study("b", n=20) + 2) * np.log10(2)]
+        with pytest.raises(InputError, match=r"log10.*--normalize quantile"):
+            opened(files)
+        assert len(opened(files, normalize="quantile").samples) == 40
+
     def test_counts_of_different_depths_are_one_scale(self, opened):
         assert opened([study("a").round(), (1000 * study("b")).round()]).source.shape == (6, 8)
 
@@ -253,10 +267,30 @@ class TestSheet:
         dataset = opened([a, b, saved("c.csv", study("c"))], sheet=sheet, where="sample != 'a2'")
         table = dataset.sheet.astype(object).fillna("-")
         assert table.loc["a0", ["sex", "tissue"]].tolist() == ["m", "liver"]
-        assert table.loc["a1", "sex"] == "-"
+        assert table.loc["a1", "sex"] == "f"
         assert table.loc["c0"].to_dict() == {"sex": "-", "tissue": "-", "file": "c.csv"}
         assert dataset.part_index.tolist() == [0, 0, 1, 1, 1, 2, 2, 2]
         assert any("zz" in note for note in dataset.notes)
+
+    def test_columns_and_groups_that_files_spell_differently_are_one(self, opened):
+        a, b = (
+            study("a").assign(Tissue="liver"),
+            study("b").assign(tissue=["Liver", "lung", "lung"]),
+        )
+        sheet = opened([a, b]).sheet
+        assert list(sheet) == ["Tissue", "file"]
+        assert sheet["Tissue"].tolist() == ["liver"] * 4 + ["lung"] * 2
+
+    def test_converted_stores_keep_their_files_apart(self, tmp_path, opened, saved):
+        stores = []
+        for store, names in (("x.zarr", "ab"), ("y.zarr", "cd")):
+            files = [
+                saved(f"{n}.csv", study(name))
+                for n, name in zip("1" + store[0], names, strict=True)
+            ]
+            stores.append(vastpca.convert(files, tmp_path / store, samples="rows", quiet=True))
+        files = opened([*stores, saved("e.csv", study("e"))]).sheet["file"]
+        assert files.tolist()[::3] == ["x.zarr/1.csv", "x.csv", "y.zarr/1.csv", "y.csv", "e.csv"]
 
     def test_annotations_that_each_study_invents_are_limited(self, opened):
         own = [{f"{name}{n}": "text" for n in range(80)} for name in "abc"]

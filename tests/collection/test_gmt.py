@@ -1,6 +1,6 @@
 import pytest
 
-from vastpca.collection.sheets import read_gmt
+from vastpca.collection.tables import read_gmt
 from vastpca.errors import InputError
 
 TEXT = "G1 phase\thttp://localhost/g1\tCLN1\tCLN2\tNA\nS\t\tHTA1\n"

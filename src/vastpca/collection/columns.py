@@ -56,6 +56,10 @@ def kinds_of(
 ) -> dict[str, str]:
     """The kind of every column, given the names of those declared categories or numbers."""
     categories, numbers = _positions(sheet, categorical), _positions(sheet, numeric)
+    if both := [sheet.columns[position] for position in sorted(categories & numbers)]:
+        raise OptionError(
+            f"{listing(both)} cannot be both --categorical and --numeric. Choose one."
+        )
     return {
         name: kind_of(column, position in categories, position in numbers)
         for position, (name, column) in enumerate(sheet.items())

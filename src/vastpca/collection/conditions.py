@@ -53,7 +53,7 @@ def selected_where(dataset: Dataset, condition: str, axis: str = "samples") -> D
     """The "samples" or "features" that meet a condition on their sheet, with a note of how many."""
     flag, noun = ("--where", "sample") if axis == "samples" else ("--where-features", "feature")
     table = dataset.sheet if axis == "samples" else dataset.feature_sheet
-    interpreter = _Interpreter(table.set_axis(getattr(dataset, axis)), condition, flag)
+    interpreter = _Interpreter(table, getattr(dataset, axis), condition, flag)
     mask = interpreter.mask()
     kept = np.flatnonzero(mask.fillna(False))
     if not len(kept):
@@ -73,7 +73,7 @@ def evaluate(table: pd.DataFrame, condition: str, flag: str = "--where") -> np.n
 
     The index is the column `sample`, or `feature` if the flag is --where-features.
     """
-    return _Interpreter(table, condition, flag).mask().to_numpy(bool, na_value=False)
+    return _Interpreter(table, table.index, condition, flag).mask().to_numpy(bool, na_value=False)
 
 
 def names_in(condition: str) -> set[str]:
@@ -113,8 +113,8 @@ def _translated(condition: str) -> tuple[str, list[tuple[str, bool]]]:
 
 
 class _Interpreter:
-    def __init__(self, table: pd.DataFrame, condition: str, flag: str) -> None:
-        self.table, self.condition, self.flag = table, condition, flag
+    def __init__(self, table: pd.DataFrame, ids: pd.Index, condition: str, flag: str) -> None:
+        self.table, self.ids, self.condition, self.flag = table, ids, condition, flag
         self.noun = "feature" if flag == "--where-features" else "sample"
         self.python, self.names = _translated(condition)
         self.columns: dict[str, pd.Series] = {}  # those used so far
@@ -204,7 +204,7 @@ class _Interpreter:
 
     def _column(self, name: str) -> pd.Series:
         if name not in self.columns:
-            values = self.table.get(name, self.table.index)
+            values = self.table.get(name, self.ids)
             column = pd.Series(values.array, name=name)
             self.notes += filter(None, [case_note(column)])
             if isinstance(column.dtype, pd.CategoricalDtype):

@@ -58,6 +58,8 @@ class Dataset:
     feature_sheet: pd.DataFrame = field(default_factory=pd.DataFrame)  # one row a feature
     grid: tuple[str, ...] = ()  # a field's dimensions, whose coordinates are in `feature_sheet`
     filters: tuple[Filter, ...] = ()
+    chosen_copies: tuple[str, ...] = ()  # what --duplicates most-variable kept, to keep it again
+    logged: tuple[str, ...] = ()  # the inputs that say they are logged, and have no log setting
     pending_where: str | None = None  # --where, if it has to wait for measured columns
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """What users pass as data, as a list of single inputs with their own settings."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from vastpca.collection.tables import read_table
 from vastpca.errors import InputError, OptionError, listing
 from vastpca.options import AXES, LOGS, Options
 from vastpca.sources import locations
 
 _CHOICES = {"log": (*LOGS, "none"), "samples": AXES}
-_KEYS = ("path", "log", "samples", "dataset")
+_KEYS = ("path", "log", "samples", "dataset", "feature_sheet")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Input:
     log: str | None = None
     samples: str | None = None
     dataset: str | None = None
+    feature_sheet: str | None = None
 
     @property
     def is_location(self) -> bool:
@@ -81,7 +84,7 @@ def _described(entry: Mapping[str, Any]) -> Input:
     if entry.keys() - set(_KEYS) or entry.get("path") is None:
         raise OptionError(
             f"An input has the keys {listing(entry) or '(none)'}. It needs path, and may have "
-            "log, samples and dataset."
+            "log, samples, dataset and feature_sheet."
         )
     path = entry["path"]
     for key, choices in _CHOICES.items():
@@ -91,18 +94,20 @@ def _described(entry: Mapping[str, Any]) -> Input:
                 f"The {key} setting of {name} is {entry[key]!r}, but must be one of "
                 f"{', '.join(choices)}."
             )
-    return Input(*map(entry.get, _KEYS))
+    sheet = entry.get("feature_sheet")
+    if not isinstance(sheet, str | os.PathLike | None):
+        raise OptionError("The feature_sheet of an input must be the path of a file.")
+    given = Input(*map(entry.get, _KEYS))
+    return replace(given, feature_sheet=sheet and locations.absolute(sheet))
 
 
 def _manifest(location: str) -> list[dict[str, str]]:
-    from vastpca.collection.sheets import read_table
-
-    table = read_table(location).rename(columns=lambda name: str(name).strip().lower())
+    table = read_table(location).rename(columns=lambda name: re.sub(r"[ -]", "_", name.lower()))
     name = locations.redacted(location)
     if "path" not in table or set(table) - set(_KEYS):
         raise InputError(
             f"The manifest {name} has the columns {listing(table)}. It needs path, and may have "
-            "log, samples and dataset. Annotations of samples go in --sheet."
+            "log, samples, dataset and feature_sheet. Annotations of samples go in --sheet."
         )
     folder = locations.absolute(location).rpartition("/")[0]
     entries: list[dict[str, str]] = []
@@ -110,8 +115,9 @@ def _manifest(location: str) -> list[dict[str, str]]:
         entry = {key: cell.strip() for key, cell in row.items() if cell.strip()}
         if "path" not in entry:
             raise InputError(f"Row {len(entries) + 1} of {name} has no path. Fill it in.")
-        if not (locations.is_url(entry["path"]) or Path(entry["path"]).expanduser().is_absolute()):
-            entry["path"] = f"{folder}/{entry['path']}"
+        for key in {"path", "feature_sheet"} & set(entry):
+            if not (locations.is_url(entry[key]) or Path(entry[key]).expanduser().is_absolute()):
+                entry[key] = f"{folder}/{entry[key]}"
         entries.append(entry)
     return entries
 

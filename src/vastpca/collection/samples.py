@@ -4,20 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from vastpca.collection.annotations import as_text, compact, stacked, with_one_spelling_each
 from vastpca.collection.dataset import Dataset
 from vastpca.collection.orientation import Member
+from vastpca.collection.sheets import Sheet
+from vastpca.collection.spelling import case_note, folded
 from vastpca.errors import InputError, listing
-
-if TYPE_CHECKING:
-    from vastpca.collection.sheets import Sheet
-
-# Each study names its own annotations, so keeping all would take memory quadratic in the studies.
-MAX_ANNOTATIONS = 200
+from vastpca.formats.text.cells import TEXT
+from vastpca.sources.pieces import cut
 
 
 def without_empty(member: Member, transposed: bool) -> Member:
@@ -54,11 +53,10 @@ def sample_ids(members: Sequence[Member], prefixed: bool) -> pd.Index:
     labels = []
     for member, name, length in zip(members, _file_names(members), lengths, strict=True):
         own = member.samples.labels
-        plain = pd.RangeIndex(length).astype(str) if own is None else own
+        plain = as_text(pd.RangeIndex(length)) if own is None else own
         labels.append(f"{name}:" + plain if prefixed or own is None else plain)
-    ids = labels[0].append(labels[1:])
-    # Index.duplicated would cache a hash table of all ids; Series.duplicated frees its own.
-    if (repeated := pd.Series(ids).duplicated(keep=False).to_numpy()).any():
+    ids = labels[0].append(labels[1:]) if labels[1:] else labels[0]
+    if (repeated := _repeated(ids)).any():
         files = np.unique(np.repeat(np.arange(len(members)), lengths)[repeated])
         remedy = "Give each sample one id of its own"
         if all(labels[file].is_unique for file in files):
@@ -71,54 +69,49 @@ def sample_ids(members: Sequence[Member], prefixed: bool) -> pd.Index:
     return ids
 
 
+def _repeated(ids: pd.Index) -> np.ndarray:
+    """Which ids occur more than once. Hashes go first: a hash table of text takes far more."""
+    hashes = np.empty(len(ids), np.uint64)
+    for span in cut(slice(0, len(ids)), 50_000):
+        hashes[span] = pd.util.hash_array(ids[span].to_numpy(object), categorize=False)
+    hashes.sort()
+    if (hashes[1:] != hashes[:-1]).all():
+        return np.zeros(len(ids), bool)
+    return ids.duplicated(keep=False)
+
+
 def sample_sheet(
-    members: Sequence[Member], ids: pd.Index, sheet: "Sheet | None"
+    members: Sequence[Member], ids: pd.Index, sheet: Sheet | None
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The files' own annotations, each sample's file, and the user's sheet, which wins a clash."""
-    table, notes = _annotations(members, ids)
+    """The user's sheets, over the files' own annotations and each sample's file."""
+    lengths = [member.source.shape[0] for member in members]
+    table, notes = stacked([member.samples.annotations for member in members], lengths)
     if len(members) > 1:
-        lengths = [member.source.shape[0] for member in members]
-        table["file"] = pd.Index(_file_names(members)).repeat(lengths)
-    if sheet is None:
-        return table, notes
-    given, unmatched = sheet.joined(ids)
-    others = table.drop(columns=given.columns, errors="ignore")
-    return pd.concat([given, others], axis=1), unmatched + notes
+        own = next((name for name in table if folded(name) == "file"), "file")
+        columns = {name: column for name, column in table.items() if name != own}
+        table = pd.DataFrame(columns | {"file": _files(members, table.get(own))}, copy=False)
+    table, more = with_one_spelling_each(table) if sheet is None else sheet.joined(ids, table)
+    cases = filter(None, (case_note(column) for name, column in table.items() if name != "file"))
+    table.index = ids
+    return table, [*more, *notes, *cases]
 
 
-def _annotations(members: Sequence[Member], ids: pd.Index) -> tuple[pd.DataFrame, list[str]]:
-    tables = [member.samples.annotations for member in members]
-    if all(table is None for table in tables):
-        return pd.DataFrame(index=ids), []
-    if len(tables) == 1:
-        return tables[0].set_axis(ids), []  # type: ignore[union-attr]
-
-    pieces: dict[str, list[pd.Series]] = {}
-    start = 0
-    for member, table in zip(members, tables, strict=True):
-        rows = pd.RangeIndex(start, start := start + member.source.shape[0])
-        if table is not None:
-            for name, column in table.set_axis(rows).items():
-                pieces.setdefault(name, []).append(column)
-    coverage = Counter({name: sum(map(len, columns)) for name, columns in pieces.items()})
-    widest = max(len(table.columns) for table in tables if table is not None)
-    kept = dict(coverage.most_common(max(MAX_ANNOTATIONS, widest)))
-    columns = {name: _one_column(pieces[name]) for name in pieces if name in kept}
-    notes = []
-    if rare := [name for name in pieces if name not in kept]:
-        notes.append(f"The {len(rare):,} rarest annotations were left out: {listing(rare)}.")
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(ids))).set_axis(ids), notes
-
-
-def _one_column(pieces: list[pd.Series]) -> pd.Series:
-    """Numbers if every file has numbers there, and text if the files disagree."""
-    pieces = [piece for piece in pieces if piece.notna().any()] or pieces[:1]
-    kinds = {piece.dtype.kind for piece in pieces}
-    if kinds <= set("iuf") or kinds == {"M"}:
-        return pd.concat(pieces)
-    if kinds == {"b"}:
-        return pd.concat(pieces).astype("boolean")
-    return pd.concat([piece.dropna().astype(str) for piece in pieces])
+def _files(members: Sequence[Member], own: pd.Series | None) -> Any:
+    """Each sample's file. A converted store names the files that it was made of."""
+    names = _file_names(members)
+    inputs = np.repeat(np.arange(len(members)), [member.source.shape[0] for member in members])
+    if own is None:
+        return compact(pd.array(names, TEXT), inputs)
+    inner, inner_names = as_text(own).factorize()
+    codes, pairs = pd.factorize(inputs * (len(inner_names) + 1) + inner + 1)
+    files = [divmod(pair, len(inner_names) + 1) for pair in pairs]
+    short = [inner_names[file - 1] if file else names[number] for number, file in files]
+    uses = Counter(short)
+    distinct = [
+        f"{names[number]}/{name}" if file and uses[name] > 1 else name
+        for name, (number, file) in zip(short, files, strict=True)
+    ]
+    return compact(pd.array(distinct, TEXT), codes)
 
 
 def _file_names(members: Sequence[Member]) -> list[str]:

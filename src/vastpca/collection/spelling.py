@@ -38,6 +38,10 @@ def with_one_spelling(column: pd.Series) -> tuple[pd.Series, str | None]:
     if (found := _groups(column)) is None:
         return column, None
     codes, values = found
+    if len({folded(value) for value in values}) == len(values) and values == [
+        *map(cleaned, values)
+    ]:
+        return column, None
     counts = np.bincount(codes[codes >= 0], minlength=len(values)).tolist()
     spellings: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for at in sorted(range(len(values)), key=lambda at: -counts[at]):
@@ -54,8 +58,6 @@ def with_one_spelling(column: pd.Series) -> tuple[pd.Series, str | None]:
             merged += [f"{values[at]!r} as {name!r}" for at in group[1:]]
             for at in group:
                 names[at] = name
-    if names == values:
-        return column, None
     new_codes, new_values = pd.array([name or None for name in names], TEXT).factorize()
     groups = pd.Categorical.from_codes(
         np.append(new_codes, -1)[codes], new_values, ordered=_is_ordered(column)
