@@ -13,11 +13,12 @@ import pyarrow as pa
 from vastpca.collection.conditions import needs_measures, selected_where
 from vastpca.collection.dataset import Dataset, Filter, Part
 from vastpca.collection.features import FeatureSheets
+from vastpca.collection.guard import guarded
 from vastpca.collection.inputs import Input, resolve_inputs
 from vastpca.collection.joining import joined
 from vastpca.collection.orientation import Member, oriented
 from vastpca.collection.samples import sample_ids, sample_sheet, without_empty
-from vastpca.collection.scales import check_scales, input_scales, refuse_second_log, says_logged
+from vastpca.collection.scales import check_scales, input_scales, refuse_second_log
 from vastpca.collection.sheets import read_sheet
 from vastpca.errors import InputError
 from vastpca.formats.registry import open_stored
@@ -67,6 +68,7 @@ def open_dataset(
 
     opened = _open_inputs(inputs, options, count_samples, scratch, memory, threads)
     members = oriented(inputs, opened, options.samples, sheet, known, feature_sheets.count)
+    members = guarded(members, options, count_samples, known, inherited)
     n_samples = sum(member.source.shape[0] for member in members)
     members = [without_empty(member, options.transpose) for member in members]
     samples = sample_ids(members, options.prefix_ids)
@@ -98,7 +100,9 @@ def open_dataset(
         grid=grid if all({*member.stored.grid} == {*grid} for member in members) else (),
         filters=(*join.filters, *([empty] if empty["left_out"] else [])),
         chosen_copies=join.chosen_copies,
-        logged=tuple(f"{m.name} ({m.stored.logged})" for m in members if says_logged(m)),
+        logged=tuple(
+            f"{m.name} ({m.stored.logged})" for m in members if m.stored.logged and not m.given.log
+        ),
     )
     refuse_second_log(dataset, options.log)
     if len(members) > 1:

@@ -130,13 +130,6 @@ def refuse_second_log(dataset: Dataset, log: str | None) -> None:
         )
 
 
-def says_logged(member: Member) -> bool:
-    """Whether it is logged by its own account. AnnData keeps that mark when counts are restored."""
-    if not member.stored.logged or member.given.log:
-        return False
-    return not _scale(_sampled_values(member.source)).whole
-
-
 def value_scales(source: Source, own: str, log: str | None) -> list[Any]:
     """The scale of the values before and after the log, as JSON; None if there are too few.
 
