@@ -245,7 +245,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Block by block, without starting a job. NaN stays, unless the mean is to fill it."""
         (n, p), buffers, last = X.shape, Buffers(), self._preprocessing.standardize
         fill = last.fill if last.missing == "mean" else np.full(p, np.nan)
-        standardization = Standardization(fill, last.mean, 1 / last.scale if last.scaled else None)
+        standardization = Standardization(
+            fill, last.mean, None if (last.scale == 1).all() else 1 / last.scale
+        )
         loadings = np.ascontiguousarray(self.components_.T, dtype)
         scores = np.empty((n, self.n_components_), dtype)
         is_dense = isinstance(X, np.ndarray)

@@ -26,7 +26,8 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_fit_prints_a_summary_logs_plain_lines_and_writes_a_store(folder, capsys):
+def test_fit_prints_a_summary_logs_plain_lines_and_writes_a_store(folder, capsys, monkeypatch):
+    monkeypatch.setattr("vastpca.runtime.progress._SILENCE", 0)
     assert main(["fit", "x.zarr", "-o", "pca.zarr", "-k", "3", "--scale"]) == 0
     printed = capsys.readouterr()
     assert all(words in printed.out for words in ("100 samples x 12 features", "gram", "PC3"))
@@ -44,6 +45,8 @@ def test_the_stored_command_repeats_the_fit(folder):
 
 
 def test_a_terminal_gets_a_bar(folder, monkeypatch):
+    monkeypatch.setattr("vastpca.runtime.progress._SILENCE", 0)
+
     class Terminal(io.StringIO):
         def isatty(self):
             return True

@@ -18,7 +18,8 @@ from vastpca.preprocessing import Preprocessing
 STEPS = st.fixed_dictionaries(
     {"center": st.sampled_from(["features", "samples", "both", "none"])},
     optional={
-        "normalize": st.just(100.0),
+        "where_features": st.just("detected > 7"),
+        "normalize": st.sampled_from([100.0, "median", "quantile"]),
         "floor": st.sampled_from([0, 1e-9]),
         "log": st.sampled_from(["log2p1", "log1p"]),
         "features": st.just([0, 2, 3, 4, 6, 7, 8]),
@@ -66,12 +67,11 @@ def test_the_fitted_data_projects_to_its_scores(steps, storage, shape, samples, 
 @settings(max_examples=40)
 @given(STEPS, STORAGE, SHAPES, st.sampled_from(["rows", "columns"]))
 def test_all_components_undo_to_the_data(steps, storage, shape, samples):
+    steps.pop("normalize", None)  # The samples' totals and ranks are gone for good.
     values = counts(shape)
     with tempfile.TemporaryDirectory() as folder:
         result = vastpca.fit(stored(values, storage, samples, folder), samples=samples, **steps)
     preprocessing = Preprocessing.of(result.record).only(lambda step: step.name != "transpose")
-    if "normalize" in steps:  # The totals are gone for good.
-        values = values * 100 / values.sum(axis=1, keepdims=True)
     restored = preprocessing.undo(result.reconstruct().compute())
     assert_allclose(restored, values[:, preprocessing.kept], atol=1e-7)
 

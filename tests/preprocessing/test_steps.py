@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse, stats
 
 import vastpca
 from tests.lapack import assert_is_pca_of, expression, preprocessed
@@ -19,7 +21,7 @@ def counts(n, p):
 @pytest.mark.parametrize("transpose", [False, True])
 def test_steps_run_in_order(shape, transpose):
     frame = counts(*shape)
-    frame.iloc[2], frame.iloc[5, 7] = 0, np.nan
+    frame.iloc[2] = 0
     sheet = pd.DataFrame({"group": np.arange(len(frame)) % 4}, frame.index)
     listed = [*frame.columns[:30], "unknown"]
     steps = {"normalize": 1e4, "log": "log2p1", "features": listed, "top_variable": 20}
@@ -88,7 +90,7 @@ def test_a_floor_comes_before_the_log_and_keeps_gaps(floor, log):
     frame.iloc[1, 1] = np.nan
     result = vastpca.fit(frame, 3, floor=floor, log=log)
     assert_is_pca_of(result, preprocessed(getattr(np, log)(frame.clip(lower=floor))))
-    np.testing.assert_allclose(result.project(frame), result.scores, atol=1e-9)
+    assert_allclose(result.project(frame), result.scores, atol=1e-9)
 
 
 def test_logit_gives_m_values_and_names_what_is_no_beta_value():
@@ -98,3 +100,98 @@ def test_logit_gives_m_values_and_names_what_is_no_beta_value():
         beta[3, 4] = value
         with pytest.raises(InputError, match=f"sample 3, feature 4 is {value}, and logit needs"):
             vastpca.fit(beta, 3, log="logit")
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+def test_gaps_are_allowed_their_share_of_a_total(storage):
+    rng = np.random.default_rng(0)
+    x = np.outer(rng.uniform(1, 9, 30), rng.uniform(1, 9, 12))
+    x[15:, 7:] = x[3, 2] = np.nan
+    result = vastpca.fit(storage(x), 1, normalize=100, center="none")
+    assert result.mean.sum() == 0
+    assert_allclose(result.reconstruct().compute().sum(axis=1), 100, rtol=1e-3)
+
+
+@either_shape
+def test_quantiles_share_ties_and_pass_over_gaps(shape):
+    frame = counts(*shape)
+    frame.iloc[4, :9] = np.nan
+    rows, grid = [row.dropna() for _, row in frame.iterrows()], np.linspace(0, 1, shape[1])
+    target = np.mean([np.quantile(row, grid) for row in rows], axis=0)
+    ranks = [(stats.rankdata(row) - 1) / (len(row) - 1) for row in rows]
+    expected = [
+        pd.Series(np.interp(r, grid, target), row.index) for r, row in zip(ranks, rows, strict=True)
+    ]
+    result = vastpca.fit(frame, 3, normalize="quantile")
+    assert_is_pca_of(result, preprocessed(pd.DataFrame(expected)[frame.columns]))
+    assert_allclose(result.project(frame[:5]), result.scores[:5], atol=1e-8)
+
+
+@either_shape
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+def test_measured_columns_filter_samples_and_then_features(shape, storage):
+    x = counts(*shape).to_numpy() * (np.random.default_rng(1).random(shape) < 0.6)
+    least, seen = np.median(x.sum(axis=1)), 0.28 * shape[0]
+    conditions = {"where": f"total > {least}", "where_features": f"detected >= {seen}"}
+    result = vastpca.fit(storage(x), 3, normalize="median", **conditions)
+    rows = x[x.sum(axis=1) > least]
+    kept = rows[:, (rows > 0).sum(axis=0) >= seen]
+    totals = kept.sum(axis=1, keepdims=True)
+    assert_is_pca_of(result, preprocessed(kept / totals * np.median(totals)))
+    assert_allclose(
+        result.sheet[["total", "detected"]].T, [rows.sum(axis=1), (rows > 0).sum(axis=1)]
+    )
+    left_out = [entry["left_out"] for entry in result.attrs["filters"]]
+    assert left_out == list(np.subtract(shape, kept.shape))
+    assert_allclose(result.project(storage(rows)), result.scores, atol=1e-7)
+
+
+@pytest.mark.parametrize("missing", ["mean", "drop", "error", "lowrank"])
+@pytest.mark.parametrize("transpose", [False, True])
+def test_a_point_without_values_is_left_out_of_an_array_too(missing, transpose):
+    x = counts(20, 12).to_numpy()
+    x[3] = np.nan
+    result = vastpca.fit(x.T if transpose else x, 2, missing=missing, transpose=transpose)
+    assert_is_pca_of(result, preprocessed(np.delete(x, 3, axis=0)))
+    assert 3 not in result.samples
+    if missing != "error":
+        assert_allclose(result.project(x.T if transpose else x), result.scores, atol=1e-8)
+
+
+def test_gaps_join_the_sheet_and_do_not_make_a_feature_variable():
+    frame = counts(60, 12).assign(rare=np.nan)
+    frame.iloc[:2, -1] = 0, 2 * frame.std().max()
+    result = vastpca.fit(
+        frame, 1, top_variable=1, features=["rare", frame.iloc[:, :12].var().idxmax(), "g0"]
+    )
+    assert "rare" not in result.features
+    assert_allclose(vastpca.fit(frame, 2).sheet["missing"], frame.isna().mean(axis=1))
+
+
+@either_shape
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("limit", [0.5, 3])
+def test_clipped_features_are_centred_again(shape, storage, limit):
+    x = counts(*shape).to_numpy() ** 3
+    result = vastpca.fit(storage(x), 3, scale=True, clip=limit)
+    assert_is_pca_of(result, preprocessed(preprocessed(x, scale=True).clip(-limit, limit)))
+    assert_allclose(result.project(storage(x)), result.scores, atol=1e-8)
+    assert result.explain(4, data=storage(x)).term.sum() == pytest.approx(result.scores.PC1[4])
+
+
+@either_shape
+def test_binomial_scales_and_weights(shape):
+    rng = np.random.default_rng(0)
+    frame = counts(*shape) * 0 + rng.binomial(2, rng.uniform(0.2, 0.8, shape[1]), shape)
+    frame.iloc[3, 3] = np.nan
+    p, centred = frame.mean() / 2, (frame - frame.mean()).fillna(0)
+    result = vastpca.fit(frame, 3, scale_by="binomial")
+    assert_is_pca_of(result, (centred / np.sqrt(2 * p * (1 - p))).to_numpy())
+    sheet = pd.DataFrame({"lat": np.linspace(-90, 80, shape[1]), "w": np.arange(shape[1])}, p.index)
+    for name, weights in {"coslat": np.cos(np.deg2rad(sheet.lat)), "w": sheet.w}.items():
+        result = vastpca.fit(frame, 3, feature_sheet=sheet, weights=name, scale=True)
+        expected = (centred / centred.std() * np.sqrt(weights)).to_numpy()
+        assert_allclose(result.singular_values, np.linalg.svd(expected, compute_uv=False)[:3])
+        assert_allclose(result.project(frame), result.scores, atol=1e-8)
+    with pytest.raises(InputError, match="dosages from 0 to 2"):
+        vastpca.fit(frame - 1, 3, scale_by="binomial")

@@ -25,7 +25,7 @@ from vastpca.api.keywords import with_options
 from vastpca.collection.columns import kinds_of
 from vastpca.errors import OptionError, listing
 from vastpca.options import APPLY_OPTIONS, PATH_OPTIONS, PROJECT_OPTIONS, Options, flag
-from vastpca.preprocessing.design import Names, fit_terms, names_of
+from vastpca.preprocessing.design import Names, names_of
 from vastpca.store.files import FilePath, check_free, is_table, protect_inputs
 from vastpca.store.record import Record
 
@@ -76,6 +76,7 @@ class Applying:
         remove_pcs: Components = None,
         batch: Names = (),
         protect: Names = (),
+        batch_method: str | None = None,
         sheet: Any = None,
         categorical: Names = (),
         numeric: Names = (),
@@ -89,8 +90,13 @@ class Applying:
         record, batch, protect = self.record, names_of(batch), names_of(protect)
         if (remove_pcs is None) != bool(batch) or (protect and not batch):
             raise OptionError("Give either --remove-pcs, or --batch with any columns to --protect.")
-        if batch and record.attrs["options"]["transpose"]:
-            raise OptionError("--batch needs samples as the points. Fit without --transpose.")
+        kinds = (
+            {"categorical": names_of(categorical), "numeric": names_of(numeric)} if batch else {}
+        )
+        transposed = record.attrs["options"]["transpose"]
+        settings = Options.of(
+            batch=batch, protect=protect, batch_method=batch_method, transpose=transposed, **kinds
+        )
         components = [] if batch else component_indices(record, remove_pcs)
         table = sheet_of(record, sheet)
         given, finish = self._output(output, options, sheet)
@@ -99,10 +105,10 @@ class Applying:
                 notes = tuple(table.attrs.get("notes", ()))
                 stage = replace(stage, base=replace(stage.base, sheet=table, notes=notes))
             if batch:
-                terms = fit_terms(table, batch, protect, categorical, numeric, job.free_memory)
-                return finish(deliver(job, *correct.without_batch(stage, record, *terms)))
-            kinds = kinds_of(table, categorical, numeric)
-            shares = self._signal(job, stage, components, table, kinds)
+                return finish(deliver(job, *correct.without_batch(stage, record, settings)))
+            shares = self._signal(
+                job, stage, components, table, kinds_of(table, categorical, numeric)
+            )
             stage, steps = correct.without_components(stage, record, components)
             for note in signal.signal_notes(shares):
                 stage = stage.with_note(note)
@@ -185,6 +191,7 @@ class Applying:
         sample: object,
         component: Component = 1,
         *,
+        label_by: str | None = None,
         data: Any = None,
         **options: "Unpack[ApplyOptions]",
     ) -> pd.DataFrame:
@@ -195,7 +202,7 @@ class Applying:
         position = sample_index(self.record, sample)
         with self._reopened(data, {"quiet": True, **options}, position) as (_, stage):
             row = times_preprocessed(stage, self.record, "reading", np.ones((1, 1)))[:, 0]
-        return vectors.score_breakdown(self.record, row, component)
+        return vectors.score_breakdown(self.record, row, component, label_by)
 
     def _reopened(
         self, data: Any, options: Mapping[str, Any], point: int | None = None

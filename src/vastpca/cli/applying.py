@@ -36,7 +36,7 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--batch", **list_of("COLUMN", "the sheet columns to regress out"))
     parser.add_argument("--protect", **list_of("COLUMN", "the sheet columns whose effects stay"))
-    parser.add_argument("--sheet", metavar="FILE", help="annotations beside those stored")
+    add_options(parser, ["batch_method", "sheet"])
     parser.add_argument(
         "--categorical", **list_of("COLUMN", "numbers that are codes for categories")
     )

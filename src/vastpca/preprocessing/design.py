@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from vastpca.collection.columns import CATEGORY, NUMBER, holds_codes, kind_of, label_index
+from vastpca.collection.spelling import folded
 from vastpca.errors import BudgetError, InputError, OptionError, listing
 from vastpca.runtime.progress import size_text
 
@@ -87,11 +88,27 @@ def encode(terms: Sequence[Term], sheet: pd.DataFrame) -> np.ndarray:
 
 def level_codes(term: Term, sheet: pd.DataFrame) -> np.ndarray:
     """Each sample's position among a term's levels; -1 for a new level."""
-    return pd.Index(term["levels"]).get_indexer(level_names(term, sheet))
+    codes, found = pd.factorize(level_names(term, sheet))
+    return np.array([_level(name, term) for name in found], np.intp)[codes]
+
+
+def _level(name: str, term: Term) -> int:
+    """A name may be typed in another case. Files are named by as much of the path as differs."""
+    levels = term["levels"] or []
+    if name in levels:
+        return levels.index(name)
+    alike = [at for at, level in enumerate(levels) if folded(level) == folded(name)]
+    if term["column"] == "file":
+        alike = [at for at, level in enumerate(levels) if f"/{name}".endswith(f"/{level}")]
+    return alike[0] if len(alike) == 1 else -1
 
 
 def level_names(term: Term, sheet: pd.DataFrame) -> np.ndarray:
     return _values(_column(sheet, term["column"]), False)
+
+
+def has_column(sheet: pd.DataFrame, term: Term) -> bool:
+    return folded(term["column"]) in map(folded, sheet.columns)
 
 
 def width(terms: Sequence[Term]) -> int:
@@ -104,6 +121,8 @@ def names(terms: Sequence[Term], with_kinds: bool = False) -> str:
 
 
 def _column(sheet: pd.DataFrame, name: str) -> pd.Series:
+    alike = [column for column in sheet.columns if folded(column) == folded(name)]
+    name = alike[0] if alike and name not in sheet else name
     return sheet.iloc[:, label_index(sheet.columns, name, "sheet column")]
 
 

@@ -58,9 +58,12 @@ class Preprocessing:
     """If the input was written by `convert` or `correct`, what they did to the original files."""
 
     @classmethod
-    def fit(cls, stage: Stage, options: Options) -> tuple["Preprocessing", Stage]:
-        """Fit and apply each step up to the filling of missing values."""
-        opened, steps = stage.base, []
+    def fit(
+        cls, stage: Stage, options: Options, first: Step | None = None
+    ) -> tuple["Preprocessing", Stage]:
+        """Fit and apply each step up to the filling of missing values, after a given `first`."""
+        opened, steps = stage.base, [first] if first else []
+        stage = first.apply(stage) if first else stage
         for kind in step_types().values():
             if step := kind.fit(stage, options):
                 steps.append(step)

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from vastpca.collection.dataset import Dataset
 from vastpca.errors import BadValueError, DomainError, InputError
 from vastpca.kernels.moments import Moments
+from vastpca.preprocessing.measures import Measures, measure_block
 from vastpca.preprocessing.passes import Passes
 from vastpca.sources.base import Source
 from vastpca.sources.views.selected import transpose
@@ -19,13 +19,14 @@ from vastpca.sources.views.transformed import Transform, Transformed
 
 
 def transposed(dataset: Dataset) -> Dataset:
-    """Features as the points. The sheet describes samples, so it stays behind."""
+    """Features as the points. Each sheet follows its axis."""
     return replace(
         dataset,
         source=transpose(dataset.source),
         samples=dataset.features,
         features=dataset.samples,
-        sheet=pd.DataFrame(index=dataset.features),
+        sheet=dataset.feature_sheet,
+        feature_sheet=dataset.sheet,
     )
 
 
@@ -51,6 +52,10 @@ class Stage:
     is_fitted_data: bool = True
     transforms: tuple[Transform, ...] = ()
     transposed: bool = False
+    variability: np.ndarray | None = None
+    """Of the opened features, to rank them by if a step has made their variances all equal."""
+    scale: np.ndarray | None = None
+    """What the opened features are to be divided by, if a step has settled that."""
 
     @classmethod
     def of(cls, dataset: Dataset, passes: Passes) -> "Stage":
@@ -86,10 +91,11 @@ class Stage:
             return self.passes.matrix(self.source).moments()
 
     @cached_property
-    def totals(self) -> list[np.ndarray]:
-        """Of the points and of the dimensions, over the values that are not missing."""
+    def measures(self) -> tuple[Measures, Measures]:
+        """Of the points and of the dimensions. It costs a pass too."""
         with self.naming_cells():
-            return self.passes.matrix(self.source).totals(np.zeros(self.source.shape[1]))
+            points, dimensions = self.passes.measure("totals", self.source, measure_block)
+        return Measures(*points.T), Measures(*dimensions.T)
 
     @property
     def known_moments(self) -> Moments | None:
@@ -123,8 +129,19 @@ class Stage:
         source = transpose(source) if self.transposed else source
         return replace(self, base=replace(self.base, source=source), transforms=())
 
+    def relabelled(self, **changes: Any) -> "Stage":
+        """With other sheets or notes. The values are the same, so what was measured stays."""
+        stage = replace(self, base=replace(self.base, **changes))
+        vars(stage).update({k: v for k, v in vars(self).items() if k in ("moments", "measures")})
+        return stage
+
     def with_note(self, note: str) -> "Stage":
-        return replace(self, base=self.base.with_note(note)).with_moments(self.known_moments)
+        return self.relabelled(notes=(*self.base.notes, note))
+
+    def with_filter(self, axis: str, rule: str, kept: int, left_out: int) -> "Stage":
+        """With a record of what a rule left out, for the report."""
+        entry: Any = {"axis": axis, "rule": rule, "kept": int(kept), "left_out": int(left_out)}
+        return self.relabelled(filters=(*self.base.filters, entry))
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Rows for the present features as rows for all opened ones, with zeros for the rest."""

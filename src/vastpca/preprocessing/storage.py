@@ -25,7 +25,7 @@ def write(sequences: Sequence[Fields], in_root: bool) -> tuple[list[Fields], dic
             if isinstance(value, np.ndarray | pd.Index):
                 path = stored_as.get(field, f"preprocessing/{len(entries)}_{name}/{field}")
                 entry["arrays"][field], arrays[path] = path, value
-            elif field != "notes":
+            elif field not in ("notes", "moments"):
                 entry[field] = value
         entries.append(entry)
 

@@ -81,7 +81,7 @@ class Attributes(TypedDict):
     grid: NotRequired[list[str]]
     filters: NotRequired[list[dict[str, Any]]]
     batch_variance: NotRequired[dict[str, float]]
-    projected_from: NotRequired[str | None]
+    projected_from: NotRequired[dict[str, Any]]
     versions: dict[str, str]
 
 

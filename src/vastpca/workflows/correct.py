@@ -10,10 +10,11 @@ import numpy as np
 
 from vastpca.collection.dataset import Dataset
 from vastpca.errors import listing
+from vastpca.options import Options
 from vastpca.preprocessing import Preprocessing, design
 from vastpca.preprocessing.stage import Stage, transposed
 from vastpca.preprocessing.step import Described, Step
-from vastpca.preprocessing.steps.batch import RegressBatch
+from vastpca.preprocessing.steps.batch import Batch
 from vastpca.preprocessing.steps.components import RemoveComponents
 from vastpca.preprocessing.steps.imputation import Imputation
 from vastpca.sources.views.low_rank import LowRank
@@ -37,14 +38,14 @@ def without_components(stage: Stage, record: Record, components: Sequence[int]) 
     )
 
 
-def without_batch(
-    stage: Stage, record: Record, batch: list[design.Term], protect: list[design.Term]
-) -> Made:
-    step = RegressBatch.on(stage, batch, protect, record.arrays["fill"][:])
+def without_batch(stage: Stage, record: Record, options: Options) -> Made:
+    step = Batch.fit(stage, options)
+    assert step, "the options name a batch"
     removed, kept = (
-        design.names(terms, with_kinds=True) or "nothing" for terms in (batch, protect)
+        design.names(t, with_kinds=True) or "nothing" for t in (step.batch, step.protect)
     )
-    note = f"Regressed out {removed}, and protected {kept}."
+    how = "Regressed out {}" if step.method == "regress" else f"Removed {{}} by {step.method}"
+    note = f"{how.format(removed)}, and protected {kept}."
     return step.apply(stage).with_note(note), _after(record, step)
 
 
@@ -65,7 +66,13 @@ def reconstruction(record: Record, k: int) -> tuple[Dataset, Preprocessing]:
     error = f"its relative error is {reconstruction_error(record, k):.4g}"
     notes = (f"Reconstructed from {k} components: {error}.",)
     dataset = Dataset(
-        _restored(record, k), record.samples, record.features, record.sheet, (), notes
+        _restored(record, k),
+        record.samples,
+        record.features,
+        record.sheet,
+        (),
+        notes,
+        feature_sheet=record.feature_sheet,
     )
     if record.attrs["options"]["transpose"]:
         dataset = transposed(dataset)

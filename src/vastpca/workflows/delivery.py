@@ -60,7 +60,9 @@ def deliver(
         if job.options.output:
             steps, arrays = preprocessing.stored()
             attrs = origin(job, dataset, recorded) | {"preprocessing": steps}
-            write_matrix(source, samples, features, dataset.sheet, attrs, job, arrays)
+            write_matrix(
+                source, samples, features, dataset.sheet, attrs, job, arrays, dataset.feature_sheet
+            )
             return written(job, dataset, source.shape, source.dtype)
         values = gathered(job, source)
     job.check_unchanged()

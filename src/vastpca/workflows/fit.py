@@ -1,13 +1,17 @@
 """The main job: preprocess, solve, and put the result together."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from vastpca.errors import InputError
+from vastpca.preprocessing import Preprocessing, quality
+from vastpca.preprocessing.sequence import positions
 from vastpca.preprocessing.stage import Stage
+from vastpca.preprocessing.steps.batch import Batch
 from vastpca.preprocessing.steps.imputation import Imputation
 from vastpca.preprocessing.steps.standardize import Prepared, Standardize
 from vastpca.store.publishing import OutputTransaction
@@ -28,7 +32,14 @@ def fit(job: Job) -> Record:
         return record
     with job.publishing(identity(job)) as transaction:
         record = _fitted(job, transaction)
-        runtime.call(write_record, transaction, record.arrays, record.attrs, record.sheet)
+        runtime.call(
+            write_record,
+            transaction,
+            record.arrays,
+            record.attrs,
+            record.sheet,
+            record.feature_sheet,
+        )
     try:
         return open_record(output, transaction.run)
     except InputError:
@@ -38,9 +49,7 @@ def fit(job: Job) -> Record:
 
 def _fitted(job: Job, transaction: OutputTransaction | None) -> Record:
     start, options, job = time.perf_counter(), job.options, with_working_copy(job)
-    preprocessing, stage = preprocess(job, transaction)
-    check_shape(stage)
-    solution = solve(job, Prepared.of(stage, options), transaction)
+    preprocessing, solution = _solved(job, transaction)
     record, stage = _record(job, solution, transaction), solution.prepared.stage
     preprocessing, missing = preprocessing.narrowed(stage), record.attrs["missing_values"]
     if missing and options.missing == "lowrank":
@@ -54,7 +63,7 @@ def _fitted(job: Job, transaction: OutputTransaction | None) -> Record:
     filled = record.attrs["missing_values"]
     standardize = Standardize.of(solution.components.profile, filled, options)
     steps, arrays = preprocessing.then(standardize).stored(in_root=True)
-    attrs = {
+    attrs: dict[str, Any] = {
         **record.attrs,
         "preprocessing": steps,
         "value_scales": preprocessing.value_scales,
@@ -63,7 +72,53 @@ def _fitted(job: Job, transaction: OutputTransaction | None) -> Record:
         "passes": job.runtime.progress.passes,
         "seconds": round(time.perf_counter() - start, 3),
     }
-    return Record({**arrays, **record.arrays}, attrs, stage.dataset.sheet)
+    if batch := preprocessing.find(Batch):
+        attrs["batch_variance"] = batch.shares
+    dataset = stage.dataset
+    attrs |= {
+        "filters": list(dataset.filters),
+        "grid": list(() if stage.transposed else dataset.grid),
+    }
+    arrays |= record.arrays
+    return Record(arrays, attrs, dataset.sheet, feature_sheet=dataset.feature_sheet)
+
+
+def _solved(
+    job: Job, transaction: OutputTransaction | None, empty: np.ndarray | None = None
+) -> tuple[Preprocessing, Solution]:
+    """Only a pass tells which points of an array are empty. It then starts again without them."""
+    preprocessing, stage = preprocess(job, transaction, empty)
+    check_shape(stage)
+    try:
+        solution = solve(job, Prepared.of(stage, job.options), transaction)
+    except InputError:
+        if job.options.missing not in ("drop", "error") or not len(quality.empty_points(stage)):
+            raise
+    else:
+        observed, n = solution.components.profile.moments.observed, stage.source.shape[0]
+        if observed.min() == n:
+            return preprocessing, solution
+        if observed.max() == n or not len(quality.empty_points(stage)):
+            return preprocessing, _with_missingness(job, solution, stage)
+    if empty is not None:
+        raise InputError("Leaving out empty samples leaves others without values. Check the input.")
+    points = stage.columns if stage.transposed else stage.rows
+    assert points is not None
+    return _solved(job, transaction, points[quality.empty_points(stage)])
+
+
+def _with_missingness(job: Job, solution: Solution, stage: Stage) -> Solution:
+    """With the measured columns in the sheet, to show whether a component follows the gaps."""
+    last = solution.prepared.stage
+    if last.transposed or "missing" in last.base.sheet:
+        return solution
+    if stage.source is not job.dataset.source:
+        found, _ = positions(job.dataset.samples, last.base.samples, len(job.dataset.samples))
+        stage = Stage.of(job.dataset.take(found), last.passes)
+    sheet = quality.joined(last.base.sheet, stage.measures[0], len(job.dataset.features))
+    return replace(
+        solution, prepared=replace(solution.prepared, stage=last.relabelled(sheet=sheet))
+    )
 
 
 def check_shape(stage: Stage) -> None:

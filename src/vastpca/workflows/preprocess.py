@@ -5,26 +5,49 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from vastpca.collection.samples import without_empty_samples
 from vastpca.collection.scales import value_scales
-from vastpca.errors import InputError
-from vastpca.preprocessing import Preprocessing
+from vastpca.errors import InputError, listing
+from vastpca.preprocessing import Preprocessing, quality
 from vastpca.preprocessing.stage import Stage
 from vastpca.preprocessing.step import Described
+from vastpca.preprocessing.steps.selection import Selection
 from vastpca.store.publishing import OutputTransaction
 from vastpca.store.result import open_store
 from vastpca.workflows.job import Job
 
 
 def preprocess(
-    job: Job, transaction: OutputTransaction | None = None
+    job: Job, transaction: OutputTransaction | None = None, empty: np.ndarray | None = None
 ) -> tuple[Preprocessing, Stage]:
-    """Fit the steps up to the filling of missing values, and note how the data was made."""
+    """Fit the steps up to the filling of missing values, and note how the data was made.
+
+    `empty` are the positions of points that have no value, if a pass has found some.
+    """
     dataset, options = job.dataset, replace(job.options, features=job.feature_ids)
-    preprocessing, stage = Preprocessing.fit(Stage.of(dataset, job.passes(transaction)), options)
+    if empty is not None and not options.transpose:
+        dataset = without_empty_samples(dataset, empty)
+    stage, first = quality.filter_samples(Stage.of(dataset, job.passes(transaction))), None
+    if empty is not None and options.transpose:
+        note = f"Left out features with no value: {listing(dataset.features[empty])}."
+        first = Selection.of(stage, np.delete(stage.columns, empty), "", note)
+    # Measuring costs a pass, so it is done where a step needs one anyway.
+    asked = dataset.pending_where or quality.is_measured(
+        options.where_features, dataset.feature_sheet
+    )
+    if asked or options.normalize not in (None, "quantile"):
+        stage = quality.with_measured_columns(stage)
+    preprocessing, stage = Preprocessing.fit(stage, options, first)
     written = written_by_vastpca(job)
     earlier = written[0] if len(job.inputs) == len(written) == 1 else None
     before = [] if earlier else _histories(written)
-    before += [Described(f"Samples were kept where {options.where}.")] if options.where else []
+    if options.match_by:
+        merging = f"merged by {options.duplicates or 'mean'}"
+        before.append(Described(f"Features were matched by {options.match_by}, and {merging}."))
+    if options.where:
+        before.append(Described(f"Samples were kept where {options.where}."))
     steps = (*before, *preprocessing.steps)
     scales = scales_of(job, "" if dataset.logs is None else dataset.logs[0], options.log)
     return replace(preprocessing, steps=steps, earlier=earlier, value_scales=scales), stage

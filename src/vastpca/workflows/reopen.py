@@ -20,6 +20,7 @@ from vastpca.options import Options
 from vastpca.preprocessing import Preprocessing
 from vastpca.preprocessing.sequence import positions
 from vastpca.preprocessing.stage import Stage
+from vastpca.preprocessing.step import FILLING
 from vastpca.preprocessing.steps.imputation import Imputation
 from vastpca.preprocessing.steps.log import Log
 from vastpca.preprocessing.steps.scores import Scores, scores_of
@@ -32,7 +33,7 @@ from vastpca.workflows.job import Job, Scratch, open_job
 from vastpca.workflows.preprocess import scales_of, written_by_vastpca
 
 _ALWAYS_REPEATED = ("join", "duplicates", "transpose")
-_LAYOUT = ("dataset", "sample_labels", "feature_labels", "prefix_ids")
+_LAYOUT = ("dataset", "sample_labels", "feature_labels", "prefix_ids", "columns", "ignore_columns")
 
 
 @contextmanager
@@ -93,9 +94,10 @@ def stored_scores(
 
 
 def filled(stage: Stage, preprocessing: Preprocessing) -> Stage:
-    """With low-rank estimates of its missing values, if that is what the fit took."""
-    imputation = preprocessing.find(Imputation)
-    return imputation.apply(stage) if imputation else stage
+    """After the steps that `fitted_data` leaves out, as the solver saw it."""
+    for step in preprocessing.only(lambda step: step.order >= FILLING).steps:
+        stage = step.apply(stage)
+    return stage
 
 
 def protect_result(job: Job, record: Record) -> None:
@@ -113,13 +115,13 @@ def _fitted_stage(job: Job, record: Record, preprocessing: Preprocessing, points
         wanted = record.samples[points]
         found, _ = positions(dataset.samples, wanted, preprocessing.n_samples)
         _refuse_absent(wanted[found < 0])
-        dataset = replace(dataset.take(found), sheet=record.sheet[points])
+        dataset = replace(dataset.take(found), sheet=record.sheet[points], pending_where=None)
     stage = preprocessing.before_filling().apply(dataset, job.passes(), as_fitted=True)
     _refuse_absent(record.features.delete(stage.present))
     if transposed:
         _refuse_absent(preprocessing.features[np.setdiff1d(preprocessing.kept, stage.columns)])
         return stage.take(np.arange(record.n_samples)[points])
-    return stage
+    return stage.relabelled(feature_sheet=record.feature_sheet)
 
 
 def _refuse_absent(labels: pd.Index) -> None:

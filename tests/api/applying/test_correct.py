@@ -44,7 +44,7 @@ def test_gaps_stay_and_do_not_bias_the_effects(planted, hidden, client, tmp_path
     result.correct(output, batch="day", protect=["group", "age"], sheet=sheet, client=client)
     reference = least_squares(x, sheet.day, sheet.group == "a", sheet.age)
     assert_allclose(xr.open_zarr(output).X, reference, atol=1e-4)
-    assert list(vastpca.fit(output, 2).sheet) == list(sheet)
+    assert list(vastpca.fit(output, 2).sheet) == [*sheet, "total", "detected", "missing"]
 
 
 def test_a_confounded_design_is_refused(planted):

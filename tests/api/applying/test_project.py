@@ -164,7 +164,29 @@ def test_scores_stream_to_a_store(planted, in_chunks, many_tasks, chunks, where,
     path, output = in_chunks(x, chunks), tmp_path / "scores.zarr"
     result.project(path, output, client=client)
     assert_allclose(xr.open_zarr(output).scores, result.scores, atol=1e-9)
-    with pytest.raises(InputError, match="not a finished vastpca result"):
-        vastpca.open_result(output)
+    assert_allclose(vastpca.open_result(output).reconstruct(), result.reconstruct(), atol=1e-9)
     with pytest.raises(OutputError, match="overlaps"):
         result.project(path, tmp_path / "pca.zarr", overwrite=True, client=client)
+
+
+@pytest.mark.parametrize("k", [3, 39])
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_projection_is_a_result_that_flags_what_the_fit_does_not_describe(
+    planted, k, step, tmp_path
+):
+    x = planted(80, 400)
+    result, new = vastpca.fit(x[:40], k), x.iloc[40:, ::step].copy()
+    new.loc["s50"] += np.random.default_rng(1).normal(0, 0.3, new.shape[1])
+    sheet = pd.DataFrame({"site": list("ab") * 20}, new.index)
+    result.project(new, tmp_path / "new.zarr", sheet=sheet)
+    projection = vastpca.open_result(tmp_path / "new.zarr")
+    centred, basis = (
+        (new - result.mean[new.columns]).T,
+        result.loadings.loc[new.columns].iloc[:, :19],
+    )
+    assert_allclose(
+        projection.sheet["distance"], np.sqrt(np.linalg.lstsq(basis, centred)[1] * step)
+    )
+    assert list(projection.samples[projection.sheet["outside"]]) == ["s50"]
+    assert "site" in projection.associate().to_numpy()
+    assert_allclose(projection.project(new), projection.scores, atol=1e-9)

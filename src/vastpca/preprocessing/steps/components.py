@@ -28,7 +28,6 @@ class RemoveComponents(Step):
 
     def apply(self, stage: Stage) -> Stage:
         scores = scores_of(stage, self._standardize, self.loadings, len(self.components)).values
-        assert scores is not None
         return self.subtract(stage, scores)
 
     def subtract(self, stage: Stage, scores: np.ndarray) -> Stage:

@@ -33,7 +33,7 @@ class Imputation(Step):
     The loadings are shorter than 1: by more, the closer their component is to the noise.
     """
 
-    name, order = "imputation", FILLING
+    name, order = "imputation", FILLING + 10
     stored_as: ClassVar = {name: f"gap_{name}" for name in ("mean", "scale", "loadings")}
 
     mean: np.ndarray

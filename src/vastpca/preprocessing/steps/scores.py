@@ -1,6 +1,6 @@
 """The scores of preprocessed data on a fit's loadings, also where it lacks some features."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,11 @@ MIN_COVERAGE = 0.01
 
 class Scores(NamedTuple):
     stage: Stage  # with notes on what was filled in or absent
-    values: np.ndarray | None  # None if they went to a store
+    values: Any  # an array, or the one in the store that they went to
     squared_norms: np.ndarray  # of the preprocessed samples, over the features present
     coverage: float  # the share of the result's features that the data has
+    sample_mean: np.ndarray | None
+    overlap: np.ndarray  # `scores @ overlap @ scores` is the squared length that they account for
 
 
 def scores_of(
@@ -31,9 +33,9 @@ def scores_of(
 ) -> Scores:
     """`stage` has had every step but the last. Components from `rank` on have no variance."""
     present, p = stage.present, len(loadings)
-    weights = loadings[present]
+    weights, overlap = loadings[present], np.eye(loadings.shape[1])
     if len(present) < p:
-        weights = _least_squares(standardize, loadings, present, rank)
+        weights, overlap[:rank, :rank] = _least_squares(standardize, loadings, present, rank)
         stage = stage.with_note(
             f"Coverage: {len(present):,} of the result's {p:,} features ({len(present) / p:.2%}). "
             "The scores are least squares on those."
@@ -46,6 +48,14 @@ def scores_of(
         stage = fill(stage, mean, scale, np.linalg.qr(span.astype(np.float64)).Q)
     standardization = standardize.standardization(stage)
     with stage.naming_cells():
+        if len(present) < p and standardize.centres_samples:
+            # The mean of some features is not the sample's, and its error would count as distance.
+            (level,), weight = _levels(standardize, present), 1 / standardize.scale[present]
+            along = stage.passes.multiply(
+                "sample means", stage.source, standardization, level[:, None]
+            )
+            means = standardization.sample_mean + along.values[:, 0] / np.linalg.norm(weight)
+            standardization = standardization._replace(sample_mean=means)
         product = stage.passes.multiply(
             "scores",
             stage.source,
@@ -57,8 +67,9 @@ def scores_of(
         )
     if product.missing:
         stage = stage.with_note(f"Filled {product.missing:,} missing values with the fit's means.")
-    values = None if transaction else product.values.astype(weights.dtype, copy=False)
-    return Scores(stage, values, np.concatenate(product.norms), len(present) / p)
+    values = product.values if transaction else product.values.astype(weights.dtype, copy=False)
+    norms = np.concatenate(product.norms)
+    return Scores(stage, values, norms, len(present) / p, standardization.sample_mean, overlap)
 
 
 def _levels(standardize: Standardize, present: np.ndarray) -> list[np.ndarray]:
@@ -69,8 +80,8 @@ def _levels(standardize: Standardize, present: np.ndarray) -> list[np.ndarray]:
 
 def _least_squares(
     standardize: Standardize, loadings: np.ndarray, present: np.ndarray, rank: int
-) -> np.ndarray:
-    """The pseudoinverse of the loadings of the features present."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pseudoinverse of the loadings of the features present, and their Gram matrix."""
     (p, k), basis = loadings.shape, loadings[present, :rank].astype(np.float64)
     for level in _levels(standardize, present):
         basis -= np.outer(level, level @ basis)
@@ -84,4 +95,4 @@ def _least_squares(
             + (f"Use -k {usable}, or fit" if usable else "Fit")
             + " again with --features set to those that the data has."
         )
-    return np.pad(np.linalg.solve(overlap, basis.T).T, ((0, 0), (0, k - rank)))
+    return np.pad(np.linalg.solve(overlap, basis.T).T, ((0, 0), (0, k - rank))), overlap

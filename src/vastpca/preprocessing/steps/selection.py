@@ -44,11 +44,20 @@ class Selection(Step):
 
     def apply(self, stage: Stage) -> Stage:
         # New points on a transposed fit are features, and all of them get their scores.
-        if stage.is_fitted_data or stage.rows is None:
-            stage = stage.take(dimensions=np.flatnonzero(self.keep[stage.columns]))
-        for note in self.notes if stage.kept is None else ():
-            stage = stage.with_note(note)
+        if stage.rows is not None and not stage.is_fitted_data:
+            return stage
+        before, keep = len(stage.columns), np.flatnonzero(self.keep[stage.columns])
+        stage = stage if len(keep) == before else stage.take(dimensions=keep)
+        if stage.kept is None:
+            stage = stage.relabelled(notes=(*stage.base.notes, *self.notes))
+            return stage.with_filter("features", self.rule, len(keep), before - len(keep))
         return stage
+
+    @property
+    def rule(self) -> str:
+        if not self.sentence:
+            return "no value"
+        return {"selection": "--features", "variable": "--top-variable"}.get(self.name, self.name)
 
     def undo(self, values: np.ndarray) -> np.ndarray:
         return values

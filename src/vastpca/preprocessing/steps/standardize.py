@@ -14,11 +14,14 @@ from vastpca.errors import InputError
 from vastpca.kernels.block import Standardization
 from vastpca.kernels.moments import Moments
 from vastpca.options import Options
+from vastpca.preprocessing.scaling import feature_scales, feature_weights
 from vastpca.preprocessing.stage import Stage
 from vastpca.preprocessing.step import FILLING, Step
 from vastpca.sources.base import Source
 from vastpca.sources.views.low_rank import LowRank
 from vastpca.streaming.profile import Profile, Standardizer
+
+_LEAST_WEIGHT = 1e-16
 
 
 @dataclass(frozen=True)
@@ -36,13 +39,17 @@ class Standardize(Step):
     missing: str
     n_filled: int
     sample_mean: np.ndarray | None = None  # of the fitted samples
+    scale_by: str = "sd"
+    weights: str | None = None
 
     @classmethod
     def of(cls, profile: Profile, n_filled: int, options: Options) -> "Standardize":
         fill, mean, weight, sample_mean = profile.standardization
         scale = np.ones(len(mean)) if weight is None else 1 / weight
         settings = options.center, options.scale, options.missing
-        return cls(fill, mean, scale, *settings, n_filled, sample_mean)
+        return cls(
+            fill, mean, scale, *settings, n_filled, sample_mean, options.scale_by, options.weights
+        )
 
     @property
     def centres_samples(self) -> bool:
@@ -77,10 +84,17 @@ class Standardize(Step):
         centred = {"features": dimension, "samples": point, "both": f"{point} and each {dimension}"}
         which = centred.get(self.center)
         yield f"Each {which} was centred on its mean." if which else "Nothing was centred."
-        if self.scaled:
+        if self.scale_by == "binomial":
+            yield f"Each {dimension} was divided by √(2p(1 - p)), with p half its mean dosage."
+        elif self.scaled:
             yield f"Each {dimension} was scaled to unit variance."
         else:
             yield f"The {dimension}s were not scaled."
+        if self.weights:
+            weight = (
+                "the cosine of its latitude" if self.weights == "coslat" else f"its {self.weights}"
+            )
+            yield f"Each {dimension} was multiplied by the square root of {weight}."
 
 
 @dataclass(frozen=True)
@@ -91,6 +105,7 @@ class Prepared:
     standardizer: Standardizer
     moments: Moments | None = None
     by_sample: Standardization | None = None  # if samples are centred; the moments follow that
+    scale: np.ndarray | None = None  # if it is not the standardizer's own
 
     @classmethod
     def of(cls, stage: Stage, options: Options) -> "Prepared":
@@ -116,7 +131,8 @@ class Prepared:
         if moments is not None:
             prepared = prepared.with_values(moments, complete=options.missing == "drop")
         by_sample = options.center in ("samples", "both")
-        return prepared._centred_by_sample() if by_sample else prepared
+        prepared = prepared._centred_by_sample() if by_sample else prepared
+        return prepared._with_scale(options) if _has_own_scale(options) else prepared
 
     @property
     def source(self) -> Source:
@@ -129,6 +145,11 @@ class Prepared:
         if self.moments is None:
             return None
         profile = self.standardizer.profile(self.moments, dtype)
+        if self.scale is not None:
+            scaled = profile.standardization._replace(weight=1 / self.scale)
+            profile = profile._replace(
+                standardization=scaled, squares=profile.squares / self.scale**2
+            )
         if self.by_sample is None:
             return profile
         fill, _, _, sample_mean = self.by_sample
@@ -146,7 +167,19 @@ class Prepared:
         if dropped := p - keep.size:
             note = f"Dropped {dropped:,} features with {lack}."
             stage, moments = stage.take(dimensions=keep).with_note(note), moments.take(keep)
+            stage = stage.with_filter("features", lack, keep.size, dropped)
         return replace(self, stage=stage, moments=moments)
+
+    def _with_scale(self, options: Options) -> "Prepared":
+        assert self.moments, "scales need the moments first"
+        scale = feature_scales(self.stage, self.moments, options)
+        if options.weights:
+            # A weight of 0 is a huge scale: the feature stays, with no part in any component.
+            weights = feature_weights(self.stage, options.weights)
+            scale = scale / np.sqrt(
+                np.maximum(weights, _LEAST_WEIGHT * weights.max(initial=0) or 1)
+            )
+        return replace(self, standardizer=replace(self.standardizer, scale=False), scale=scale)
 
     def _centred_by_sample(self) -> "Prepared":
         stage, moments = self.stage, self.moments
@@ -164,7 +197,15 @@ class Prepared:
 
 def needs_moments(options: Options) -> bool:
     """Whether the features' moments must be known before the solver starts."""
-    return options.center in ("samples", "both") or options.missing == "drop"
+    return (
+        options.center in ("samples", "both")
+        or options.missing == "drop"
+        or _has_own_scale(options)
+    )
+
+
+def _has_own_scale(options: Options) -> bool:
+    return bool(options.scale_by != "sd" or options.clip or options.weights)
 
 
 def _sample_means(stage: Stage, fill: np.ndarray) -> np.ndarray:

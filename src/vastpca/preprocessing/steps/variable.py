@@ -23,6 +23,8 @@ class Variable(Selection):
         moments = (stage if by == "variance" else without_log(stage)).moments
         # As the solver will see them: a feature with two values among many gaps hardly varies.
         ranks = moments.squares / max(len(stage.base.samples) - 1, 1)
+        if by == "variance" and stage.variability is not None:
+            ranks = stage.variability[stage.columns]
         if by == "dispersion":
             ranks = np.nan_to_num(dispersion_rank(moments.mean, ranks), nan=-np.inf)
         return cls.of(
