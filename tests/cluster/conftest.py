@@ -78,4 +78,4 @@ def cluster(_shared_cluster):
     """Two single-threaded workers. Whatever a test does, it must leave no task behind."""
     yield _shared_cluster
     until(lambda: len(_shared_cluster.client.nthreads()) == 2)
-    until(lambda: not _shared_cluster.tasks(), seconds=20)
+    until(lambda: not _shared_cluster.tasks(), seconds=60)

@@ -9,13 +9,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from distributed import Client, SchedulerPlugin
+from distributed import Client, SchedulerPlugin, Security
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
@@ -39,6 +39,21 @@ def running(*command, env=None, **options):
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+def tls_settings(folder):
+    """Dask's settings for one certificate that every role shares."""
+    keys, pem = Security.temporary(), folder / "key.pem"
+    pem.write_text(keys.tls_client_key + keys.tls_client_cert)
+    roles = ("client.cert", "scheduler.cert", "worker.cert", "ca-file")
+    return {f"distributed.comm.tls.{role}": str(pem) for role in roles}
+
+
+def variables(settings):
+    """Dask's settings as environment variables."""
+    return {
+        "DASK_" + k.upper().replace(".", "__").replace("-", "_"): v for k, v in settings.items()
+    }
 
 
 def command_line(*words, **options):

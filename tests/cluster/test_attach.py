@@ -9,10 +9,18 @@ import dask
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, Security
+from distributed import Client
 
 import vastpca
-from tests.cluster.rig import Cluster, Signaller, Watcher, assert_correct, command_line
+from tests.cluster.rig import (
+    Cluster,
+    Signaller,
+    Watcher,
+    assert_correct,
+    command_line,
+    tls_settings,
+    variables,
+)
 from vastpca.cli.main import main
 from vastpca.errors import ClusterError, InputError, OptionError
 from vastpca.options import Options
@@ -145,12 +153,8 @@ def test_two_users_do_not_disturb_each_other(cluster, tall, tmp_path):
 
 
 def test_tls_deadlines_and_a_scheduler_that_dies(tall, tmp_path):
-    keys, pem = Security.temporary(), tmp_path / "key.pem"
-    pem.write_text(keys.tls_client_key + keys.tls_client_cert)
-    roles = ("client.cert", "scheduler.cert", "worker.cert", "ca-file")
-    settings = {f"distributed.comm.tls.{role}": str(pem) for role in roles}
-    env = {"DASK_" + key.upper().replace(".", "__").replace("-", "_"): str(pem) for key in settings}
-    with dask.config.set(settings), Cluster(tmp_path, "tls", env) as cluster:
+    settings = tls_settings(tmp_path)
+    with dask.config.set(settings), Cluster(tmp_path, "tls", variables(settings)) as cluster:
         assert cluster.address.startswith("tls://")
         with pytest.raises(ClusterError, match=r"no usable workers for 0\.5 s.*--timeout"):
             vastpca.fit(tall.path, scheduler=cluster.address, timeout=0.5)
