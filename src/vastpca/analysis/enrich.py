@@ -13,7 +13,7 @@ from vastpca.analysis.associate import false_discovery_rates
 from vastpca.analysis.lookup import Components, by_gene, component_indices, is_transposed, symbols
 from vastpca.analysis.variance import n_nonzero, reciprocal
 from vastpca.collection.columns import label_index
-from vastpca.collection.sheets import read_gmt
+from vastpca.collection.tables import read_gmt
 from vastpca.errors import BudgetError, InputError, listing
 from vastpca.store.files import FilePath
 from vastpca.store.record import Record

@@ -120,18 +120,17 @@ def without_names(table: pd.DataFrame, label_by: str | None) -> pd.DataFrame:
 
 
 def sheet_of(record: Record, sheet: Any = None) -> pd.DataFrame:
-    """The stored sheet, and the columns of a given path or frame, joined by sample id.
+    """The stored sheet, and the columns of given paths or frames, joined by sample id.
 
-    A given column replaces a stored one of its name. `attrs["notes"]` tells of unmatched ids.
+    A given value replaces the stored one. `attrs["notes"]` tells of unmatched ids.
     """
     if sheet is None:
         return record.sheet
     from vastpca.collection.sheets import read_sheet
 
     sheets = sheet if isinstance(sheet, list | tuple) else [sheet]
-    given, notes = read_sheet(*sheets).joined(record.samples)
-    stored = record.sheet.drop(columns=given.columns, errors="ignore")
-    joined = pd.concat([given.set_axis(record.samples), stored], axis="columns")
+    joined, notes = read_sheet(*sheets).joined(record.samples, beneath=record.sheet)
+    joined = joined.set_axis(record.samples)
     joined.attrs["notes"] = notes
     return joined
 
