@@ -158,7 +158,7 @@ class Options:
         None, "input", "match features by this column of the feature sheets, such as symbols",
         metavar="COLUMN")
     manifest: str | None = _option(
-        None, "input", "a table of inputs: a path column, and log, samples or dataset per file",
+        None, "input", "a table of inputs: path, and log, samples, dataset or feature_sheet",
         metavar="FILE")
     join: str = _option(
         "intersection", "input", "which features a collection keeps",

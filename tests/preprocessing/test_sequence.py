@@ -116,3 +116,31 @@ def test_the_estimator_scores_and_inverts_through_its_steps():
     assert pca.score(x) == pytest.approx(vastpca.PCA(3).fit(np.log1p(x)).score(np.log1p(x)))
     whole = vastpca.PCA(options={"log": "log1p"}, scale=True, whiten=True).fit(x)
     assert_allclose(whole.inverse_transform(whole.transform(x)), x, atol=1e-9)
+
+
+def test_a_new_study_on_another_platform_and_scale_joins_a_corrected_fit(tmp_path):
+    rng, genes = np.random.default_rng(0), [f"G{j}" for j in range(200)]
+    base, effect, sheets = rng.normal(8, 2, 200), rng.normal(0, 1.5, 200), []
+    for study, platform in zip("abc", "pqr", strict=True):
+        tissue = np.arange(8) % 2
+        values = (
+            base + np.outer(tissue, effect) + rng.normal(0, 1, 200) + rng.normal(0, 0.3, (8, 200))
+        )
+        frame = labelled(2**values if study == "c" else values, study).rename(
+            columns=(platform + "_{}").format
+        )
+        frame.T.rename_axis("ID_REF").to_csv(tmp_path / f"{study}.tsv", sep="\t")
+        table = pd.DataFrame({"ID": frame.columns, "Gene symbol": genes})
+        table.to_csv(tmp_path / f"{platform}.csv", index=False)
+        sheets.append(pd.DataFrame({"tissue": np.array(["liver", "lung"])[tissue]}, frame.index))
+    sheet, platforms = pd.concat(sheets), [tmp_path / f"{platform}.csv" for platform in "pqr"]
+    result = vastpca.fit(
+        [tmp_path / "a.tsv", tmp_path / "b.tsv"], 2, sheet=sheet, feature_sheet=platforms[:2],
+        match_by="Gene symbol", where="missing < 0.1", normalize="quantile", batch="file",
+        protect="tissue", batch_method="combat", top_variable=100, output=tmp_path / "atlas.zarr",
+    )  # fmt: skip
+    assert_allclose(result.project(tmp_path / "b.tsv", sheet=sheet), result.scores[8:], atol=1e-6)
+    new = result.project(tmp_path / "c.tsv", sheet=sheet, feature_sheet=platforms[2])
+    by_tissue = [scores.PC1.groupby(sheet.tissue).mean() for scores in (new, result.scores)]
+    assert_allclose(*by_tissue, rtol=0.15)
+    assert_allclose(result.correct(remove_pcs=2).mean(), result.mean, atol=1e-6)

@@ -27,6 +27,8 @@ class Step:
     """Steps run from the lowest to the highest."""
     sets_scale: ClassVar[bool] = False
     """Whether `--log none` says that new data has had this step already."""
+    needs_pass: ClassVar[bool] = False
+    """Whether `apply` may read the data, so that a working copy pays."""
     stored_as: ClassVar[dict[str, str]] = {}
     """The fields that are documented arrays in the root of a result, with their names there."""
 

@@ -60,6 +60,8 @@ def deliver(
         if job.options.output:
             steps, arrays = preprocessing.stored()
             attrs = origin(job, dataset, recorded) | {"preprocessing": steps}
+            attrs |= {"grid": list(dataset.grid), "chosen_copies": list(dataset.chosen_copies)}
+            attrs["filters"] = list(dataset.filters)
             write_matrix(
                 source, samples, features, dataset.sheet, attrs, job, arrays, dataset.feature_sheet
             )

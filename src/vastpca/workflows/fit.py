@@ -79,6 +79,7 @@ def _fitted(job: Job, transaction: OutputTransaction | None) -> Record:
         "filters": list(dataset.filters),
         "grid": list(() if stage.transposed else dataset.grid),
     }
+    attrs["chosen_copies"] = list(dataset.chosen_copies)
     arrays |= record.arrays
     return Record(arrays, attrs, dataset.sheet, feature_sheet=dataset.feature_sheet)
 

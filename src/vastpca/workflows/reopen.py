@@ -14,25 +14,27 @@ import pandas as pd
 from vastpca.collection.dataset import Dataset
 from vastpca.collection.inputs import Input
 from vastpca.collection.open import open_dataset
-from vastpca.collection.scales import check_same_scale
+from vastpca.collection.scales import check_same_scale, refuse_second_log
 from vastpca.errors import InputError, OptionError, listing
-from vastpca.options import Options
+from vastpca.options import SPECS, Options
 from vastpca.preprocessing import Preprocessing
 from vastpca.preprocessing.sequence import positions
 from vastpca.preprocessing.stage import Stage
 from vastpca.preprocessing.step import FILLING
 from vastpca.preprocessing.steps.imputation import Imputation
 from vastpca.preprocessing.steps.log import Log
+from vastpca.preprocessing.steps.quantile import Quantile
 from vastpca.preprocessing.steps.scores import Scores, scores_of
 from vastpca.preprocessing.steps.standardize import Standardize
 from vastpca.sources.locations import redacted
 from vastpca.store import publishing
 from vastpca.store.publishing import OutputTransaction
 from vastpca.store.record import Record
+from vastpca.workflows.copying import with_working_copy
 from vastpca.workflows.job import Job, Scratch, open_job
 from vastpca.workflows.preprocess import scales_of, written_by_vastpca
 
-_ALWAYS_REPEATED = ("join", "duplicates", "transpose")
+_ALWAYS_REPEATED = ("join", "duplicates", "match_by", "transpose")
 _LAYOUT = ("dataset", "sample_labels", "feature_labels", "prefix_ids", "columns", "ignore_columns")
 
 
@@ -66,7 +68,8 @@ def fitted_data(
             "as data=, or as INPUT after saving them."
         )
     given = given | {"log": record.attrs["options"]["log"]}
-    with _job(record, preprocessing, locations if data is None else data, given, client) as job:
+    inputs = locations if data is None else data
+    with _job(record, preprocessing, inputs, given, client, copies=point is None) as job:
         now, then = json.loads(json.dumps([job.fingerprints, record.attrs["fingerprints"]]))
         if data is None and (changed := [name for name in then if now.get(name) != then[name]]):
             raise InputError(
@@ -160,12 +163,14 @@ def _on_scale(job: Job, preprocessing: Preprocessing, log: str | None) -> Prepro
     """Without the steps that this data has had already, and with the log that it needs."""
     if log == "none":
         preprocessing = preprocessing.without(lambda step: step.sets_scale)
+    # Quantile normalisation keeps only the ranks, so the data's own scale does not matter.
+    by_rank = any(each.find(Quantile) for each in preprocessing.chain)
     if earlier := preprocessing.earlier:
         had = [step for each in written_by_vastpca(job) for c in each.chain for step in c.steps]
         done = {step.name for step in had if step.sets_scale or step.name == "remove_components"}
         corrected, logged = (
             any(step.corrects for step in had),
-            not log and _was_logged(job, preprocessing),
+            not (log or by_rank) and _was_logged(job, preprocessing),
         )
         earlier = earlier.without(
             lambda step: (
@@ -173,10 +178,13 @@ def _on_scale(job: Job, preprocessing: Preprocessing, log: str | None) -> Prepro
             )
         )
         preprocessing = replace(preprocessing, earlier=earlier)
+    if by_rank:
+        return preprocessing
     # The log belongs to the sequence that had one, and a file's own setting needs a step too.
     logging = next((each for each in preprocessing.chain if each.find(Log)), preprocessing)
     fitted = logging.find(Log) or Log(None, [])
     step = fitted if log in (None, "none") else replace(fitted, log=log)
+    refuse_second_log(job.dataset, step.log)
     scaling = (each for each in preprocessing.chain if any(s.sets_scale for s in each.steps))
     first = next(scaling, preprocessing)
     if log is None and not job.dataset.parts[0].log and first.value_scales:
@@ -190,6 +198,8 @@ def _was_logged(job: Job, preprocessing: Preprocessing) -> bool:
     logging = next((each for each in preprocessing.chain[:-1] if each.find(Log)), None)
     if logging is None or job.dataset.parts[0].log:
         return False
+    if job.dataset.logged:
+        return True
     scales = scales_of(job, "", None)[0]
 
     def resembles(sequence: Preprocessing) -> bool:
@@ -210,6 +220,7 @@ def _job(
     client: Any,
     own: bool = True,
     log_is_given: bool = False,
+    copies: bool = True,
 ) -> Iterator[Job]:
     fitted: Any = record.attrs["options"]
     repeated = {name: fitted.get(name) for name in _ALWAYS_REPEATED}
@@ -218,7 +229,10 @@ def _job(
     opener = _Opener(record.attrs, preprocessing.features, samples, own, log_is_given)
     with open_job(data, options, client, opener) as job:
         protect_result(job, record)
-        yield job
+        # Scores alone take one pass, and need no working copy.
+        steps = (step for each in preprocessing.chain for step in each.steps)
+        measures = any(step.needs_pass for step in steps) or options.missing in ("drop", "lowrank")
+        yield with_working_copy(job) if copies and (own or measures) else job
 
 
 @dataclass(frozen=True)
@@ -239,15 +253,29 @@ class _Opener:
         counterparts = self._counterparts(inputs, known)
         if all(counterparts) and fitted["absent_chunks"] == "fill":
             options = replace(options, absent_chunks="fill")
+        names: tuple[str, ...] = ("feature_sheet",) if options.match_by else ()
         if self.own or {_kind(given.as_json() or {}) for given in inputs} <= set(map(_kind, known)):
-            names = _LAYOUT if labelled else (*_LAYOUT, "samples")
-            options = replace(options, **{n: getattr(options, n) or fitted.get(n) for n in names})
+            names += _LAYOUT if labelled else (*_LAYOUT, "samples")
+        inherited = {n: fitted[n] for n in names if fitted.get(n) and not getattr(options, n)}
+        for name in (name for name in inherited if SPECS[name].repeats):
+            inherited[name] = tuple(filter(None, inherited[name]))  # Objects were not stored.
+        options = replace(options, **inherited)
         inputs = [
             given if entry is None else self._as_fitted(given, options, *entry)
             for given, entry in zip(inputs, counterparts, strict=True)
         ]
         features = self.features if labelled else None
-        return open_dataset(inputs, options, scratch, memory, threads, features, self.samples)
+        return open_dataset(
+            inputs,
+            options,
+            scratch,
+            memory,
+            threads,
+            features,
+            self.samples,
+            inherited,
+            self.attrs.get("chosen_copies", ()),
+        )
 
     def _counterparts(self, inputs: list[Input], known: list[dict[str, str]]) -> list[Any]:
         """For each input, how the fit was given it and understood it; None for a new one."""
@@ -264,12 +292,15 @@ class _Opener:
         return entries if moved else found
 
     def _as_fitted(self, given: Input, options: Options, entry: dict[str, str], part: Any) -> Input:
+        own_sheet = bool(options.feature_sheet) and not self.own
         same_file = given.is_location and redacted(given.item) == entry.get("path")
         return replace(
             given,
             log=given.log or (None if self.log_is_given else part["log"]),
             samples=given.samples or options.samples or (part["samples"] if same_file else None),
             dataset=given.dataset or entry.get("dataset"),
+            feature_sheet=given.feature_sheet
+            or (None if own_sheet else entry.get("feature_sheet")),
         )
 
 

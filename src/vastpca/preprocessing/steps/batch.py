@@ -36,7 +36,7 @@ class Batch(Step):
     of the batch's columns; the other methods have a `shift` and a `factor` for each batch.
     """
 
-    name, order = "batch", 50
+    name, order, needs_pass = "batch", 50, True
     corrects: ClassVar[bool] = True
 
     method: str

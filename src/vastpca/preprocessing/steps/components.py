@@ -17,7 +17,7 @@ from vastpca.sources.views.low_rank import LowRank, Subtracted
 class RemoveComponents(Step):
     """It holds what it needs of that fit, so that new samples lose their own scores too."""
 
-    name, order = "remove_components", 90
+    name, order, needs_pass = "remove_components", 90, True
 
     components: list[str]
     loadings: np.ndarray

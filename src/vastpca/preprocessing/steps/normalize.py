@@ -24,7 +24,7 @@ class Normalize(Step):
     Otherwise the rest would be scaled up to make the total alone, and gaps would look like a batch.
     """
 
-    name, order, sets_scale = "normalize", 20, True
+    name, order, sets_scale, needs_pass = "normalize", 20, True, True
     stored_as: ClassVar = {"feature_totals": "input_total", "factors": "factor"}
 
     total: float

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from vastpca.errors import BadValueError, InputError
+from vastpca.errors import BadValueError, InputError, OptionError
 from vastpca.kernels.buffers import Buffers
 from vastpca.options import Options
 from vastpca.preprocessing.stage import Stage
@@ -26,7 +26,7 @@ _STRIP_CELLS = 1 << 22
 
 @dataclass(frozen=True)
 class Quantile(Step):
-    name, order, sets_scale = "quantile", 20, True
+    name, order, sets_scale, needs_pass = "quantile", 20, True, True
 
     target: np.ndarray  # the samples' sorted values, averaged
 
@@ -34,6 +34,12 @@ class Quantile(Step):
     def fit(cls, stage: Stage, options: Options) -> "Quantile | None":
         if options.normalize != "quantile":
             return None
+        if any(part.log not in (None, options.log or "none") for part in stage.base.parts):
+            raise OptionError(
+                "Quantiles are taken before the log, so they would mix files on different scales. "
+                "Convert the files with their own log settings, and fit that store with "
+                "--normalize quantile."
+            )
         with stage.naming_cells():
             sorted_ = _BySample(stage.source, _sort)
             _, sums = stage.passes.measure("mean quantiles", sorted_, _column_sums)
@@ -51,7 +57,9 @@ class Quantile(Step):
                 "Quantile normalisation ranks each sample's features, so other features cannot be "
                 "placed on a transposed fit alone. Fit them together with the rest."
             )
-        return stage.with_source(_BySample(stage.source, partial(_take_quantiles, self.target)))
+        ranked = _BySample(stage.source, partial(_take_quantiles, self.target))
+        stage = stage.with_source(stage.passes.copied(ranked))
+        return stage.relabelled(logs=None)  # Every file is now on the target's scale.
 
     def describe(self, point: str, dimension: str) -> Iterator[str]:
         yield "The samples were quantile normalised, to the mean of their sorted values."
