@@ -203,6 +203,16 @@ def test_each_remedy_for_several_measures_gives_one(read, patterns):
         assert_matrix(read(whole, **options), measure.T)
 
 
+def test_measures_are_told_apart_when_one_lacks_a_sample(read):
+    frame = table()
+    whole = pd.concat([frame.add_prefix("Intensity "), frame.add_prefix("iBAQ ") // 9], axis=1)
+    whole = whole.drop(columns="iBAQ ko_3").assign(**{"iBAQ peptides": 9})
+    with pytest.raises(InputError, match="several measures") as error:
+        read(whole)
+    for options, measure in zip(remedies(error.value), (frame.T, frame.T[:5] // 9), strict=False):
+        assert_matrix(read(whole, **options), measure)
+
+
 @pytest.mark.parametrize("place", [0, 60, 120])
 @pytest.mark.parametrize("names", ["N_unmapped N_noFeature", "no_feature ambiguous", "__ambiguous"])
 def test_read_counters_are_no_features_wherever_they_stand(read, names, place):

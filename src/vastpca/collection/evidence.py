@@ -42,10 +42,22 @@ class Findings:
     doubtful: dict[int, str] = field(default_factory=dict)  # and why
     measures: list[Family] = field(default_factory=list)  # that the user has to choose among
     renamed: dict[int, str] = field(default_factory=dict)
+    odd: dict[int, str] = field(default_factory=dict)  # kept, but worth a note, and why
 
     def keep(self, position: int) -> None:
         self.aside.pop(position, None)
         self.doubtful.pop(position, None)
+        self.odd.pop(position, None)
+
+    def add(self, more: "Findings", lines: Sequence[int] | np.ndarray) -> None:
+        """Take in findings whose positions count only these lines."""
+        for name in ("aside", "doubtful", "renamed", "odd"):
+            new = {int(lines[n]): text for n, text in getattr(more, name).items()}
+            getattr(self, name).update({n: t for n, t in new.items() if n not in self.aside})
+        self.measures += [
+            family._replace(members={stem: int(lines[n]) for stem, n in family.members.items()})
+            for family in more.measures
+        ]
 
 
 class Values:
@@ -115,11 +127,8 @@ def among_samples(names: Sequence[str], values: Values, breaks: Sequence[int]) -
         runs = np.searchsorted(sorted(breaks), rest, "right")
         accompanied = _beside(np.isin(np.arange(len(names)), list(found.aside)))
         rest_names = [stems.get(n, names[n]) for n in rest]
-        aside, doubtful = _single_lines(
-            rest_names, Values(values.all[rest]), runs, accompanied[rest]
-        )
-        found.aside |= {rest[n]: what for n, what in aside.items()}
-        found.doubtful = {rest[n]: why for n, why in doubtful.items()}
+        rest_values = Values(values.all[rest])
+        found.add(_single_lines(rest_names, rest_values, runs, accompanied[rest]), rest)
     return found
 
 
@@ -198,7 +207,7 @@ _ANY_WORD = STATISTICS | MEASURES | vocabulary.QUALITIES | {"bead", "array"}
 
 def _single_lines(
     names: list[str], values: Values, runs: np.ndarray, accompanied: np.ndarray
-) -> tuple[dict[int, str], dict[int, str]]:
+) -> Findings:
     """The statistics and annotations among the samples, and the lines that may be such.
 
     Columns of text divide the lines into `runs`. Those `accompanied` are next to p-values.
@@ -213,11 +222,16 @@ def _single_lines(
         (m for m in (~telling & ~hinting & patterned, ~telling & ~hinting) if m.sum() > 1), ~telling
     )
     if not usual.any():
-        return {}, dict.fromkeys(range(len(names) * (len(names) > 1)), "named like a statistic")
+        several = range(len(names) * (len(names) > 1))
+        return Findings(doubtful=dict.fromkeys(several, "named like a statistic"))
     stands_out = ~patterned & (2 * patterned[~telling].sum() >= (~telling).sum())
     if values.count[usual].max() < FEWEST_VALUES:
-        aside = np.flatnonzero(telling & (~summary | stands_out))
-        return dict.fromkeys(aside.tolist(), "annotations"), {}
+        aside = telling & stands_out
+        sums = [n for n in np.flatnonzero(telling & ~aside).tolist() if words(names[n]) & CENTRES]
+        return Findings(
+            dict.fromkeys(np.flatnonzero(aside).tolist(), "annotations"),
+            dict.fromkeys(sums, "named like a statistic"),
+        )
 
     derived = _derived(names, values, usual, (telling | hinting | ~patterned))
     follows, unrelated = values.agreement(usual & ~derived if (usual & ~derived).any() else usual)
@@ -232,6 +246,7 @@ def _single_lines(
 
     aside = derived | (telling & (odd | (off_scale & (summary | ~follows))))
     aside |= ~patterned & ((hinting & foreign) | (unmeasured & (odd | (times < 0.1))))
+    aside |= stands_out & (hinting | summary) & ((times > 100) | (times < 0.01)) & (times > 0)
     apart = runs != np.bincount(runs[usual]).argmax()
     in_company = (telling & (summary | ~follows)) | (foreign & (hinting | ~patterned))
     in_company |= ~patterned & (((hinting | apart) & odd) | (hinting & ~follows))
@@ -240,14 +255,17 @@ def _single_lines(
     while (more := in_company & ~aside & (apart | accompanied | _beside(aside))).any():
         aside |= more
 
-    doubtful = {}
-    for n in np.flatnonzero(~aside).tolist():
-        if telling[n] and (stands_out[n] or words(names[n]) & CENTRES):
-            doubtful[n] = "named like a statistic, with values like a sample's"
+    found = Findings()
+    for n, name in enumerate(names):
+        if aside[n]:
+            found.aside[n] = "summaries of the samples" if derived[n] else "annotations"
+        elif telling[n] and (stands_out[n] or words(name) & CENTRES):
+            found.doubtful[n] = "named like a statistic, with values like a sample's"
         elif alien[n] and stands_out[n]:
-            doubtful[n] = "unlike the samples in both name and kind of number"
-    found = np.flatnonzero(aside).tolist()
-    return {n: "summaries of the samples" if derived[n] else "annotations" for n in found}, doubtful
+            found.doubtful[n] = "unlike the samples in both name and kind of number"
+        elif stands_out[n] and (unrelated[n] or foreign[n]):
+            found.odd[n] = "unlike the others"
+    return found
 
 
 def _beside(mask: np.ndarray) -> np.ndarray:

@@ -114,7 +114,7 @@ class _Guard:
             some = labels[lines].tolist()
             if _has_plain_ends(some):
                 values = Values(_examined(transpose(member.source), lines))
-                _merge(found, evidence.among_features(some, values), lines)
+                found.add(evidence.among_features(some, values), lines)
         if self.known is not None:
             for position in [n for n in (*found.aside, *found.doubtful) if labels[n] in self.known]:
                 found.keep(position)
@@ -140,13 +140,13 @@ class _Guard:
             return self._one_sample(member, some)
         breaks = member.stored.breaks if member.axis == "columns" else ()
         found = Findings()
-        _merge(found, evidence.among_samples(some, values, np.searchsorted(lines, breaks)), lines)
+        found.add(evidence.among_samples(some, values, np.searchsorted(lines, breaks)), lines)
         self._consult_sheet(labels, found)
         return self._settled(member, member.axis, found)
 
     def _consult_sheet(self, labels: pd.Index, found: Findings) -> None:
         """What it lists is a sample. A doubtful line is none if it lists all the others."""
-        suspects = [*found.aside, *found.doubtful]
+        suspects = [*found.aside, *found.doubtful, *found.odd]
         if not suspects:
             return
         if self.count_samples(labels[suspects]):
@@ -192,6 +192,12 @@ class _Guard:
             raise self._which_measure(member, found)
         if found.doubtful:
             raise self._doubt(member, axis, found)
+        if found.odd:
+            note = (
+                f"{axis.title()} of {stored.name} kept as samples, though unlike the others in "
+                f"name and values: {listing(labels[list(found.odd)])}."
+            )
+            stored = replace(stored, notes=(*stored.notes, note))
         if found.renamed:
             ids = [found.renamed.get(n, name) for n, name in enumerate(labels.tolist())]
             stored = _with_labels(stored, axis, ids)
@@ -218,7 +224,7 @@ class _Guard:
         for position in positions:
             reasons[aside[position]].append(old.labels[position])
         notes = [
-            f"{axis.title()} of {stored.name} set aside as {what}: {listing(ids, 10)}."
+            f"{axis.title()} of {stored.name} set aside as {what}: {listing(dict.fromkeys(ids), 10)}."
             for what, ids in reasons.items()
         ]
         new = stored.without(axis, positions, "")
@@ -385,17 +391,6 @@ def _examined(source: Source, rows: np.ndarray) -> np.ndarray:
 def _narrowed(numbers: np.ndarray) -> np.ndarray:
     is_whole = (np.abs(numbers) < 2**53).all() and (numbers == np.rint(numbers)).all()
     return numbers.astype(np.int64) if is_whole else numbers
-
-
-def _merge(found: Findings, more: Findings, lines: np.ndarray) -> None:
-    """Add findings whose positions count only these lines."""
-    for name in ("aside", "doubtful", "renamed"):
-        new = {int(lines[n]): text for n, text in getattr(more, name).items()}
-        getattr(found, name).update({n: t for n, t in new.items() if n not in found.aside})
-    found.measures += [
-        family._replace(members={stem: int(lines[n]) for stem, n in family.members.items()})
-        for family in more.measures
-    ]
 
 
 def _has_statistic(labels: pd.Index) -> bool:

@@ -32,6 +32,7 @@ MEASURES = COUNTS | _set(
     "normalized normalised ratio methylated unmethylated coverage"
 )
 QUALITIES = SPREADS | EXTREMES | _set("nbeads beads narrays flag flags call weight weights")
+_QUANTITIES = (MEASURES | P_VALUES) - {"norm", "beta", "raw"}  # those can be in a sample's name
 COVARIATES = _set(
     "age sex gender batch weight bmi height dose time timepoint day days week weeks month months "
     "year years plate lane run rin pmi group class label target status stage grade site replicate "
@@ -51,7 +52,7 @@ COUNTERS = frozenset(
     | {f"Unassigned_{name}" for name in ("Unmapped", "MultiMapping", "NoFeatures", "Ambiguity")}
 )
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
+_WORD = re.compile(r"iBAQ|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 _DIGITS = re.compile(r"\d+")
 
 
@@ -108,15 +109,25 @@ def families(names: Sequence[str]) -> list[Family]:
             found[name[:start], ""][name[start:]] = position
             found["", name[end:]][name[:end]] = position
     alike: dict[frozenset[str], list[Family]] = defaultdict(list)
+    named = []
     for (before, after), members in found.items():
-        if len(members) > 1 and not any(is_only(stem, MEASURES | P_VALUES) for stem in members):
-            alike[frozenset(members)].append(Family(before, after, members))
+        if len(members) < 2:
+            continue
+        # A stem names a sample, so it does not say what was measured.
+        members = {stem: n for stem, n in members.items() if not words(stem) & _QUANTITIES}
+        if len(members) > 1:
+            alike[frozenset(members)].append(family := Family(before, after, members))
+            if family.words & MEASURES and is_only(before + after, MEASURES | STATISTICS):
+                named.append(family)
     bare = {name: position for position, name in enumerate(names)}
     for stems, group in alike.items():
         if stems <= bare.keys():
             group.insert(0, Family("", "", {stem: bare[stem] for stem in group[0].members}))
-    groups = [group for group in alike.values() if len(group) > 1]
-    return max(groups, key=lambda g: (len(g) * len(g[0].members), len(g[0].members)), default=[])
+    # Families such as *_1 and *_2 are replicates. Named measures need not have every sample.
+    groups = [g for g in alike.values() if len({skeleton(f"{f.before}*{f.after}") for f in g}) > 1]
+    if len(named) > 1 and named[0].members.keys() & named[1].members.keys():
+        groups.append(named)
+    return max(groups, key=lambda g: (sum(len(f.members) for f in g), -len(g)), default=[])
 
 
 class Look(NamedTuple):

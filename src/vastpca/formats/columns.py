@@ -91,7 +91,8 @@ class Columns:
         """The table that was read by this proposal, with notes on what it set aside."""
         corner = "" if self.ids is None else self.names[self.ids]
         notes = []
-        if aside := [self.names[n] for n in sorted([*self.annotations, *self.skipped])]:
+        others = sorted([*self.annotations, *self.skipped])
+        if aside := [self.names[n] for n in others if self.names[n]]:
             notes.append(f"Columns of {name} set aside as annotations: {listing(aside, 10)}.")
         stored = Stored(name, format, source, rows, Axis(self.labels), notes=tuple(notes))
         stored = replace(stored, applied=self.applied)

@@ -37,10 +37,12 @@ from vastpca.formats.text.cells import (
     stray_words,
 )
 from vastpca.formats.text.layout import HEAD_LINES
+from vastpca.kernels.buffers import Buffers
 from vastpca.sources import locations
 from vastpca.sources.arrays import REAL_KINDS, ArraySource, floating
 from vastpca.sources.base import Source
 from vastpca.sources.scratch import CopiedSource
+from vastpca.sources.views.packed import exact_integers
 
 COPIES = 8  # of a part while it is decoded, converted and written
 LARGEST_PART = 32_000_000  # bytes
@@ -52,8 +54,8 @@ def open_frame(frame: pd.DataFrame, request: Request) -> Stored:
     columns = _proposal("DataFrame", frame, request)
     values, gaps = _values(frame, columns), Gaps(len(columns.numeric))
     gaps.add(values)
-    text = _text(frame, columns)
-    return _stored("DataFrame", "pandas", columns, ArraySource(values), text, gaps, frame, request)
+    source, text = exact_integers(ArraySource(values), "The DataFrame"), _text(frame, columns)
+    return _stored("DataFrame", "pandas", columns, source, text, gaps, frame, request)
 
 
 def open_dask_frame(frame: Any, request: Request) -> Stored:
@@ -156,6 +158,8 @@ def _streamed(name: str, format: str, parts: Iterator[pd.DataFrame], request: Re
             values = _values(part, columns)
             if not np.can_cast(values.dtype, dtype, "safe" if dtype == np.float32 else "same_kind"):
                 raise InputError(f"The parts of {name} differ in their dtypes. Make them alike.")
+            whole = slice(0, len(values)), slice(0, values.shape[1])
+            exact_integers(ArraySource(values), name).read(*whole, Buffers())
             text.append(_text(part, columns).copy())
             gaps.add(values)
             yield np.ascontiguousarray(values, dtype)
