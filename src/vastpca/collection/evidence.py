@@ -233,7 +233,9 @@ def _single_lines(
             dict.fromkeys(sums, "named like a statistic"),
         )
 
-    derived = _derived(names, values, usual, (telling | hinting | ~patterned))
+    if not (free := telling | hinting | ~patterned).any():
+        return Findings()
+    derived = _derived(names, values, usual, free)
     follows, unrelated = values.agreement(usual & ~derived if (usual & ~derived).any() else usual)
     other_numbers, times = values.other_numbers(usual), values.times_usual(usual)
     signed = (values.low < 0) & (values.low[usual] >= 0).all()
@@ -276,7 +278,13 @@ def _derived(names: list[str], values: Values, usual: np.ndarray, free: np.ndarr
     """Which `free` lines are a mean, a sum or the like of other lines, to their last digit."""
     found = np.zeros(len(names), bool)
     some = values.all[:, :: max(1, values.all.shape[1] // ROWS_FOR_FORMULAS)]
-    for group in _groups(names, usual, free):
+    if usual.sum() > MOST_GROUPS:
+        # To save time: a summary is much nearer to the middle than a sample, or much farther.
+        filled = np.nan_to_num(some)
+        distance = np.abs(filled - np.median(filled[usual], axis=0)).mean(axis=1)
+        typical = np.median(distance[usual])
+        free = free & ((distance < 0.6 * typical) | (distance > 1.6 * typical) | ~usual)
+    for group in _groups(names, usual, free) if free.any() else ():
         candidates = np.setdiff1d(np.flatnonzero(free & ~found), group)
         candidates = candidates[: 4 * MOST_GROUPS] if len(group) > 1 else candidates[:0]
         if len(candidates):

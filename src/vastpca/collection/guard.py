@@ -14,6 +14,8 @@ from itertools import takewhile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from vastpca.collection import evidence, names
 from vastpca.collection.evidence import Findings, Values
@@ -37,7 +39,7 @@ _TOTALS = {
     for name in ("total", "totals", "grand total", "sum", "total counts", "total_counts", "mean")
     for spell in (str.lower, str.upper, str.title, str.capitalize)
 }
-_NOT_FEATURES = list(names.COUNTERS | _TOTALS)
+_NOT_FEATURES = pa.array(names.COUNTERS | _TOTALS, pa.large_string())
 _OTHER = {"rows": "columns", "columns": "rows"}
 
 
@@ -194,8 +196,8 @@ class _Guard:
             raise self._doubt(member, axis, found)
         if found.odd:
             note = (
-                f"{axis.title()} of {stored.name} kept as samples, though unlike the others in "
-                f"name and values: {listing(labels[list(found.odd)])}."
+                f"{axis.title()} of {stored.name} kept, though unlike the samples in name "
+                f"and values: {listing(labels[list(found.odd)])}."
             )
             stored = replace(stored, notes=(*stored.notes, note))
         if found.renamed:
@@ -405,14 +407,15 @@ def _has_plain_ends(labels: list[str]) -> bool:
 
 
 def _counters_and_totals(labels: pd.Index) -> tuple[list[int], list[int]]:
-    named = np.flatnonzero(labels.isin(_NOT_FEATURES)).tolist()
+    ids = pa.array(labels.astype(TEXT, copy=False))
+    named = pc.indices_nonzero(pc.is_in(ids, _NOT_FEATURES)).to_pylist()
     counters = [n for n in named if labels[n] in names.COUNTERS]
     totals = [n for n in named if n not in counters]
     if [labels[n] for n in counters] == ["ambiguous"]:
         counters = []
     # htseq-count keeps the prefix __ for its counters, whichever it adds.
-    ends = [n for n in _ends(len(labels)).tolist() if n < 10 or n >= len(labels) - 10]
-    counters += [n for n, name in zip(ends, labels[ends], strict=True) if name.startswith("__")]
+    ends = {*range(len(ids))[:10], *range(len(ids))[-10:]}
+    counters += [n for n in ends if str(ids[n]).startswith("__")]
     return (sorted(set(counters)) if len(set(counters)) < len(labels) else []), totals
 
 
