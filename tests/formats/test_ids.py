@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import vastpca
-from vastpca.collection.sheets import read_ids
+from vastpca.collection.tables import read_ids
 from vastpca.errors import InputError
 
 rng = np.random.default_rng(0)

@@ -155,7 +155,7 @@ def _p_values(names: Sequence[str], values: Values) -> list[int]:
             found, candidates = found & ~follows, candidates & ~follows
     if not found.any() and candidates.sum() > 1 and values.fractions[candidates].any():
         others = [name for name, other in zip(names, usual & ~candidates, strict=True) if other]
-        own = [names[n] for n in np.flatnonzero(candidates)]
+        own = [names[n] for n in np.flatnonzero(candidates).tolist()]
         mark = frozenset.intersection(*map(words, own)).difference(*map(words, others))
         if mark and len(own) in (len(others), sum(vocabulary.follow_pattern(others))):
             found = candidates
@@ -367,7 +367,7 @@ def among_features(names: Sequence[str], values: Values) -> Findings:
     if usual.sum() < 4:
         return found
     sizes = values.size[usual]
-    is_series = len({skeleton(names[n]) for n in np.flatnonzero(usual)}) <= usual.sum() / 4
+    is_series = len({skeleton(names[n]) for n in np.flatnonzero(usual).tolist()}) <= usual.sum() / 4
     one_unit = sizes.max() <= 5 * sizes.min() or values.whole[usual].all()
     is_coded, are_many = coded[usual].all(), usual.sum() >= 20
     if not (is_series or sum([is_coded, one_unit, are_many]) >= 2):
@@ -375,7 +375,7 @@ def among_features(names: Sequence[str], values: Values) -> Findings:
     unlike = (values.whole & (values.whole[usual].mean() < 0.1)) | (values.size > 5 * sizes.max())
     unlike |= ~values.whole & values.whole[usual].all()
     unlike &= (values.size > 0) & (values.count >= FEWEST_VALUES)
-    inside = np.flatnonzero(usual)
+    inside = np.flatnonzero(usual).tolist()
     at_edge = (np.arange(len(names)) < inside[0]) | (np.arange(len(names)) > inside[-1])
     outnumbered = is_coded and usual.mean() >= 0.7
     for n in np.flatnonzero(at_edge & ~is_id).tolist():

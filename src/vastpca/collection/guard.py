@@ -10,7 +10,9 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -73,7 +75,7 @@ class _Guard:
     # holds its original, so that the id is not used again.
     _shared: dict[tuple[object, ...], tuple[object, object]] = field(default_factory=dict)
 
-    def _once(self, original: object, key: object, make: Callable[[], object]) -> object:
+    def _once(self, original: object, key: object, make: Callable[[], Any]) -> Any:
         if (id(original), key) not in self._shared:
             self._shared[id(original), key] = original, make()
         return self._shared[id(original), key][1]
@@ -85,7 +87,7 @@ class _Guard:
         for option, axis in axes.items():
             name, old = getattr(options, option), getattr(stored, axis)
             if option not in stored.applied and name in getattr(old.annotations, "columns", ()):
-                new = self._once(old, name, lambda old=old, name=name: _relabelled(old, name))
+                new = self._once(old, name, partial(_relabelled, old, name))
                 stored = replace(stored, **{axis: new}, applied=stored.applied | {option})
         labels, patterns = stored.columns.labels, (options.columns, options.ignore_columns)
         if labels is not None and any(patterns) and not any("=" in a for a in stored.applied):
@@ -107,8 +109,7 @@ class _Guard:
         axis, labels = _OTHER[member.axis], member.features
         if labels is None or self._is_chosen(member, axis):
             return member
-        suspects = self._once(labels, "suspects", lambda: _counters_and_totals(labels))
-        counters, totals = suspects  # type: ignore[misc]
+        counters, totals = self._once(labels, "suspects", partial(_counters_and_totals, labels))
         found = Findings(dict.fromkeys(counters, "read counters"))
         if member.stored.corner is not None:
             _check_totals(member, totals, found)
@@ -142,7 +143,9 @@ class _Guard:
             return self._one_sample(member, some)
         breaks = member.stored.breaks if member.axis == "columns" else ()
         found = Findings()
-        found.add(evidence.among_samples(some, values, np.searchsorted(lines, breaks)), lines)
+        found.add(
+            evidence.among_samples(some, values, np.searchsorted(lines, breaks).tolist()), lines
+        )
         self._consult_sheet(labels, found)
         return self._settled(member, member.axis, found)
 
@@ -222,11 +225,11 @@ class _Guard:
             table = pd.concat([across.annotations, table], axis=1)
             titles = [*table.columns[: -len(kept)], *old.labels[kept]]
             across = Axis(across.labels, table.set_axis(distinct_names(titles), axis=1))
-        reasons = defaultdict(list)
+        reasons: dict[str, dict[str, None]] = defaultdict(dict)
         for position in positions:
-            reasons[aside[position]].append(old.labels[position])
+            reasons[aside[position]][old.labels[position]] = None
         notes = [
-            f"{axis.title()} of {stored.name} set aside as {what}: {listing(dict.fromkeys(ids), 10)}."
+            f"{axis.title()} of {stored.name} set aside as {what}: {listing(ids, 10)}."
             for what, ids in reasons.items()
         ]
         new = stored.without(axis, positions, "")

@@ -227,7 +227,8 @@ def _after_index(columns: Columns, frame: pd.DataFrame) -> Columns:
         could_be_ids = cells.dtype.kind in "iuOU" and (ids == 0 or names_ids(name))
         may_repeat = columns.producer or FEATURE_ID.fullmatch(plain(name))
         if not (may_repeat or (could_be_ids and cells.is_unique)):
-            ids, annotations = None, sorted([ids, *annotations])
+            annotations = sorted([ids, *annotations])
+            ids = None
     return replace(
         columns,
         names=["", *columns.names],
