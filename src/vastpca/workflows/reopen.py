@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePosixPath
@@ -14,25 +14,21 @@ import pandas as pd
 from vastpca.collection.dataset import Dataset
 from vastpca.collection.inputs import Input
 from vastpca.collection.open import open_dataset
-from vastpca.collection.scales import check_same_scale, refuse_second_log
 from vastpca.errors import InputError, OptionError, listing
 from vastpca.options import SPECS, Options
 from vastpca.preprocessing import Preprocessing
 from vastpca.preprocessing.sequence import positions
 from vastpca.preprocessing.stage import Stage
 from vastpca.preprocessing.step import FILLING
-from vastpca.preprocessing.steps.imputation import Imputation
-from vastpca.preprocessing.steps.log import Log
-from vastpca.preprocessing.steps.quantile import Quantile
 from vastpca.preprocessing.steps.scores import Scores, scores_of
 from vastpca.preprocessing.steps.standardize import Standardize
 from vastpca.sources.locations import redacted
 from vastpca.store import publishing
 from vastpca.store.publishing import OutputTransaction
 from vastpca.store.record import Record
+from vastpca.workflows.adapt import on_scale, with_missing
 from vastpca.workflows.copying import with_working_copy
 from vastpca.workflows.job import Job, Scratch, open_job
-from vastpca.workflows.preprocess import scales_of, written_by_vastpca
 
 _ALWAYS_REPEATED = ("join", "duplicates", "match_by", "transpose")
 _LAYOUT = ("dataset", "sample_labels", "feature_labels", "prefix_ids", "columns", "ignore_columns")
@@ -49,8 +45,8 @@ def new_data(
     if last := preprocessing.find(Standardize):  # A converted store has none.
         given["missing"] = given.get("missing") or last.missing
     with _job(record, preprocessing, data, given, client, False, log is not None) as job:
-        steps = _on_scale(job, preprocessing, log)
-        yield job, _with_missing(steps, record, job.options.missing) if last else steps
+        steps = on_scale(job, preprocessing, log)
+        yield job, with_missing(steps, record, job.options.missing) if last else steps
 
 
 @contextmanager
@@ -150,65 +146,6 @@ def _check_scores(
             f"{listing(record.samples[points][differs])}, so it is not the data that was fitted. "
             "Give that data, or fit this one."
         )
-
-
-def _with_missing(preprocessing: Preprocessing, record: Record, missing: str) -> Preprocessing:
-    preprocessing = preprocessing.with_step(replace(preprocessing.standardize, missing=missing))
-    if missing != "lowrank":
-        return preprocessing.only(lambda step: not isinstance(step, Imputation))
-    return preprocessing.with_step(preprocessing.find(Imputation) or Imputation.implied(record))
-
-
-def _on_scale(job: Job, preprocessing: Preprocessing, log: str | None) -> Preprocessing:
-    """Without the steps that this data has had already, and with the log that it needs."""
-    if log == "none":
-        preprocessing = preprocessing.without(lambda step: step.sets_scale)
-    # Quantile normalisation keeps only the ranks, so the data's own scale does not matter.
-    by_rank = any(each.find(Quantile) for each in preprocessing.chain)
-    if earlier := preprocessing.earlier:
-        had = [step for each in written_by_vastpca(job) for c in each.chain for step in c.steps]
-        done = {step.name for step in had if step.sets_scale or step.name == "remove_components"}
-        corrected, logged = (
-            any(step.corrects for step in had),
-            not (log or by_rank) and _was_logged(job, preprocessing),
-        )
-        earlier = earlier.without(
-            lambda step: (
-                step.name in done or (step.corrects and corrected) or (step.sets_scale and logged)
-            )
-        )
-        preprocessing = replace(preprocessing, earlier=earlier)
-    if by_rank:
-        return preprocessing
-    # The log belongs to the sequence that had one, and a file's own setting needs a step too.
-    logging = next((each for each in preprocessing.chain if each.find(Log)), preprocessing)
-    fitted = logging.find(Log) or Log(None, [])
-    step = fitted if log in (None, "none") else replace(fitted, log=log)
-    refuse_second_log(job.dataset, step.log)
-    scaling = (each for each in preprocessing.chain if any(s.sets_scale for s in each.steps))
-    first = next(scaling, preprocessing)
-    if log is None and not job.dataset.parts[0].log and first.value_scales:
-        scales = scales_of(job, "", step.log if first is logging else None)
-        check_same_scale(job.dataset.parts[0].name, scales, first.value_scales)
-    return preprocessing.replacing(logging, logging.with_step(step))
-
-
-def _was_logged(job: Job, preprocessing: Preprocessing) -> bool:
-    """Whether the data looks like what `convert` wrote, and not like what it read."""
-    logging = next((each for each in preprocessing.chain[:-1] if each.find(Log)), None)
-    if logging is None or job.dataset.parts[0].log:
-        return False
-    if job.dataset.logged:
-        return True
-    scales = scales_of(job, "", None)[0]
-
-    def resembles(sequence: Preprocessing) -> bool:
-        with suppress(InputError):
-            check_same_scale("", [scales], sequence.value_scales[:1])
-            return True
-        return False
-
-    return resembles(preprocessing) and not (logging.value_scales and resembles(logging))
 
 
 @contextmanager
