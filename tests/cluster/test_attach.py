@@ -166,5 +166,9 @@ def test_tls_deadlines_and_a_scheduler_that_dies(tall, tmp_path):
         ):
             vastpca.fit(tall.path, scheduler=cluster.address, timeout=0.5)
         cluster.client.register_plugin(Signaller(cluster.scheduler.pid, signal.SIGKILL, in_pass=1))
-        with pytest.raises(ClusterError, match="was lost"):
-            vastpca.fit(tall.path, scheduler=cluster.address)
+        job = ["fit", tall.path, "-o", tmp_path / "out", "--scheduler", cluster.address]
+        with command_line("vastpca", *job, env=variables(settings)) as process:
+            message = process.communicate()[1]
+        assert process.returncode == ClusterError.exit_code
+        assert "was lost" in message
+        assert "Traceback" not in message

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -114,3 +115,4 @@ def test_a_queue_that_cannot_be_used(folder, tall, change, error, message):
     table = {"kind": "slurm", "interface": LOOPBACK, "cores": 1, "memory": "1GB", "security": False}
     with pytest.raises(error, match=message):
         vastpca.fit(tall.path, cluster=table | change, timeout=2)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

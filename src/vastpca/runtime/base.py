@@ -7,12 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import zip_longest
 from typing import Any, TypeVar
 
 from vastpca.errors import VastPCAError
 from vastpca.runtime import machine
-from vastpca.runtime.block_cache import BlockCache
 from vastpca.runtime.progress import Progress
 from vastpca.sources.locations import carrying, with_retries
 
@@ -74,9 +72,6 @@ class Runtime(ABC):
     def close(self) -> None:
         """Free what the workers keep."""
 
-    def caches(self, sizes: Sequence[int]) -> list[Any]:
-        return [BlockCache(size) for size in sizes]
-
     def fold(
         self,
         title: str,
@@ -86,7 +81,6 @@ class Runtime(ABC):
         *,
         bytes_per_row: float,
         threads: int,
-        caches: Sequence[Any] = (),
     ) -> T:
         """One pass: `task` on each partition, merged pairwise in a fixed order.
 
@@ -97,7 +91,7 @@ class Runtime(ABC):
         with self.progress.of_pass(title, sum(sizes)) as advance:
             task = carrying(partial(with_retries, task))
             return self._fold(
-                title, task, partitions, merge, lambda at: advance(sizes[at]), threads, caches
+                title, task, partitions, merge, lambda at: advance(sizes[at]), threads
             )
 
     @abstractmethod
@@ -109,7 +103,6 @@ class Runtime(ABC):
         merge: Callable[[T, T], T],
         on_done: Callable[[int], None],
         threads: int,
-        caches: Sequence[Any],
     ) -> T:
         """`on_done` takes the index of each partition as it is finished."""
 
@@ -155,11 +148,9 @@ class ThreadRuntime(Runtime):
         merge: Callable[[T, T], T],
         on_done: Callable[[int], None],
         threads: int,
-        caches: Sequence[Any],
     ) -> T:
-        caches = caches or [self._kept] * len(partitions)
         if len(partitions) == 1:  # Nothing to schedule: skip Dask, and let BLAS have the cores.
-            only = task(partitions[0], caches[0])
+            only = task(partitions[0], self._kept)
             on_done(0)
             return only
 
@@ -169,7 +160,7 @@ class ThreadRuntime(Runtime):
             if key[0] == "partition":
                 on_done(key[1])
 
-        graph, result = _tree(task, partitions, merge, caches)
+        graph, result = _tree(task, partitions, merge, self._kept)
         # A pool of our own: leaving it waits for running tasks, so none writes after a failure.
         with machine.one_blas_thread(), ThreadPoolExecutor(threads) as pool:
             callbacks = [(None, None, None, finished, None)]
@@ -188,7 +179,7 @@ def _tree(
     task: Callable[..., Any],
     partitions: Sequence[slice],
     merge: Callable[..., Any],
-    caches: Sequence[Any],
+    kept: Any,
 ) -> tuple[dict[Any, Any], Any]:
     """A pass as a graph for threads, and its result's key."""
     from dask.task_spec import Task, TaskRef
@@ -200,8 +191,5 @@ def _tree(
         graph[key] = Task(key, function, *map(TaskRef, inputs))
         return key
 
-    leaves = [
-        add("partition", partial(task, rows, cache))
-        for rows, cache in zip_longest(partitions, caches)
-    ]
+    leaves = [add("partition", partial(task, rows, kept)) for rows in partitions]
     return graph, pairwise(leaves, partial(add, "merge", merge))

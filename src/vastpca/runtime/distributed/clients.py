@@ -5,6 +5,7 @@ import logging
 import os
 import pkgutil
 import shutil
+import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -97,7 +98,12 @@ def _connect(target: Any, options: Options) -> Client:
 
 
 def _close(client: Client) -> None:
-    with suppress(OSError):  # The scheduler may be gone, and that error is on its way out.
+    """If the scheduler is gone, that error is on its way out. Dask would add a traceback to it."""
+    with ExitStack() as stack, suppress(OSError):
+        for name in ("client", "core", "utils") if client.status != "running" else ():
+            logger = logging.getLogger(f"distributed.{name}")
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
         client.close(timeout=5)
 
 
@@ -159,10 +165,13 @@ def job_queue(table: dict[str, Any]) -> Iterator[Any]:
         raise OptionError(f"[cluster] kind is {kind!r}, but must be one of {', '.join(_KINDS)}.")
     if type(jobs) is not int or jobs < 1:
         raise OptionError(f"[cluster] jobs is {jobs!r}, but must be a whole number of at least 1.")
+    on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         import dask_jobqueue
     except ImportError:
         raise ClusterError("[cluster] needs dask-jobqueue: pip install dask-jobqueue.") from None
+    if on_interrupt and signal.getsignal(signal.SIGINT) is not on_interrupt:
+        signal.signal(signal.SIGINT, on_interrupt)  # The import makes Ctrl-C exit with success.
     factory = getattr(dask_jobqueue, _KINDS[kind.lower()] + "Cluster")
     command = settings.get("submit_command") or factory.job_cls.submit_command
     if not shutil.which(command.split()[0]):

@@ -117,7 +117,6 @@ class ClusterRuntime(Runtime):
         merge: Callable[[T, T], T],
         on_done: Callable[[int], None],
         threads: int,
-        caches: Sequence[Any],
     ) -> T:
         shared = Pickled.of(remote.Pass(self._run, task, merge, self._factory, threads))
         graph = _PassGraph(title, shared, partitions)
