@@ -128,3 +128,34 @@ stored = open_stored({str(path)!r}, Request(scratch=str, memory=10**9))
 print(stored.rows.labels[-1], "anndata" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "29 False\n"
+
+
+@pytest.mark.parametrize("name", ["a.h5ad", "a.zarr"])
+def test_every_kind_of_column_reads_as_anndata_reads_it(tmp_path, name):
+    adata = cells()
+    adata.obs["count"] = pd.array([1, None, 3] * 10, "Int64")
+    adata.obs["all"] = pd.array([True, False] * 15, "boolean")
+    adata.obs["rank"] = pd.Categorical([2, 1, 3] * 10, [3, 2, 1], ordered=True)
+    adata.obs["one"], adata.obs["code"] = pd.Categorical(["a"] * 30), [f"{i:03}" for i in range(30)]
+    stored = opened(written(adata, tmp_path / name))
+    for found, wanted in ((stored.rows, adata.obs), (stored.columns, adata.var)):
+        assert found.annotations.to_csv() == wanted.reset_index(drop=True).to_csv()
+    assert list(stored.rows.annotations["rank"].cat.categories) == [3, 2, 1]
+    assert stored.rows.annotations["rank"].cat.ordered
+
+
+@pytest.mark.parametrize("column", ["depth", "kind/codes"])
+def test_a_column_that_lacks_a_chunk_is_left_out_and_named(tmp_path, column):
+    path = written(cells(), tmp_path / "a.zarr")
+    next(file for file in (path / "obs" / column).rglob("0") if file.is_file()).unlink()
+    stored, name = opened(path), column.partition("/")[0]
+    assert name not in stored.rows.annotations
+    assert f"obs/{name}" in stored.notes[0]
+
+
+@pytest.mark.parametrize("layout", [sparse.csr_matrix, sparse.csc_matrix, np.array])
+def test_a_matrix_is_logged_if_scanpy_says_so_and_it_holds_no_counts(tmp_path, layout):
+    for values, wanted in ((np.log1p(X), "log1p"), (X, None)):
+        adata = ad.AnnData(layout(values), layers={"scaled": X / 3}, uns={"log1p": {"base": 2}})
+        for item in (adata, written(adata, tmp_path / "a.h5ad")):
+            assert (opened(item).logged, opened(item, dataset="scaled").logged) == (wanted, None)

@@ -170,3 +170,23 @@ def test_a_lazy_xarray_stays_lazy_and_is_flattened(tmp_path, chunks):
     assert not stored.source.in_memory
     assert stored.rows.labels[0] == "2020-01-01"
     np.testing.assert_array_equal(whole(stored.source), cube.reshape(12, 5).T)
+
+
+@pytest.mark.parametrize("through", ["from_zarr", "xarray", "lazy xarray", "h5py"])
+def test_a_half_written_array_behind_dask_is_refused(tmp_path, through):
+    storage = {"shape": X.shape, "chunks": (12, 10), "dtype": "f4"}
+    group = zarr.open_group(tmp_path / "x", mode="w")
+    group.create_array("X", **storage, dimension_names=["a", "b"])[:12] = X[:12]
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.create_dataset("X", **storage)[:12] = X[:12]
+        if through.endswith("xarray"):
+            chunks = {} if through == "xarray" else None
+            array = xr.open_zarr(tmp_path / "x", consolidated=False, chunks=chunks)["X"]
+        else:
+            array = 1 * (
+                da.from_array(file["X"]) if through == "h5py" else da.from_zarr(group["X"])
+            )
+        with pytest.raises(InputError, match="1 of its 2 chunks"):
+            opened(array)
+        values = whole(opened(array, absent_chunks="fill").source)
+    np.testing.assert_array_equal(values, np.vstack([X[:12], np.zeros((12, 10))]))

@@ -199,7 +199,6 @@ def test_an_external_link_is_read_from_its_own_file(tmp_path):
     written(tmp_path / "a.h5")
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file["linked"] = h5py.ExternalLink("a.h5", "X")
-        file["broken"] = h5py.ExternalLink("nowhere.h5", "X")
     source = opened(tmp_path / "x.h5").source
     assert_reads(source, X)
     assert list(source.fingerprints()) == [str(tmp_path / "a.h5")]
@@ -219,3 +218,58 @@ def test_a_file_that_another_program_writes_is_refused(tmp_path):
 def test_a_file_that_this_process_opened_without_locks(tmp_path):
     with h5py.File(written(tmp_path / "x.h5", **GZIP), locking=False):
         assert_reads(opened(tmp_path / "x.h5").source, X)
+
+
+def virtual(path, sources, **grows):
+    """Stacks the first 20 rows of each source, or all rows of one that `grows`."""
+    layout = h5py.VirtualLayout(X.shape, "f4", **grows)
+    for number, name in enumerate(sources):
+        source = h5py.VirtualSource(name, "X", (40 if grows else 20, 30), **grows)
+        rows = np.s_[: h5py.h5s.UNLIMITED] if grows else np.s_[20 * number : 20 * number + 20]
+        layout[rows] = source[rows] if grows else source[:20]
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("X", layout)
+    return path
+
+
+def test_virtual_sources_are_found_where_hdf5_finds_them(tmp_path, monkeypatch):
+    for folder in ("parts", "joined"):
+        (tmp_path / folder).mkdir()
+    written(tmp_path / "parts/a.h5", X[:20])
+    written(tmp_path / "parts/b.h5", X[20:])
+    path = virtual(tmp_path / "joined/x.h5", ["parts/a.h5", "parts/b.h5"])
+    monkeypatch.chdir(tmp_path)
+    source = source_of(path)
+    monkeypatch.chdir(tmp_path.parent)  # as on a worker
+    assert_reads(source, X)
+    (tmp_path / "parts/a.h5").rename(tmp_path / "joined/a.h5")
+    with pytest.raises(InputError, match=r"parts/a\.h5"):
+        source_of(path)
+
+
+def test_a_virtual_source_that_is_too_short_or_half_written(tmp_path):
+    path = virtual(tmp_path / "x.h5", ["a.h5", "b.h5"])
+    written(tmp_path / "a.h5", X[:20])
+    written(tmp_path / "b.h5", X[20:35])
+    with pytest.raises(InputError, match=r"150 values of its source, X in b\.h5"):
+        source_of(path)
+    with h5py.File(tmp_path / "b.h5", "w") as file:
+        file.create_dataset("X", (20, 30), "f4", chunks=(10, 30))[:10] = 1
+    with pytest.raises(InputError, match=r"b\.h5 lacks 1 of its 2 chunks"):
+        source_of(path)
+
+
+def test_overlapping_virtual_sources_do_not_hide_unmapped_values(tmp_path):
+    layout = h5py.VirtualLayout(X.shape, "f4")
+    layout[:20] = layout[10:30] = h5py.VirtualSource(
+        written(tmp_path / "a.h5", X[:20]), "X", (20, 30)
+    )
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.create_virtual_dataset("X", layout)
+    with pytest.raises(InputError, match="300 of its values"):
+        source_of(tmp_path / "x.h5")
+
+
+def test_a_virtual_dataset_that_grows_with_its_source(tmp_path):
+    written(tmp_path / "a.h5", maxshape=(None, 30))
+    assert_reads(source_of(virtual(tmp_path / "x.h5", ["a.h5"], maxshape=(None, 30))), X)

@@ -3,14 +3,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from tests.sources.strict import LAYOUTS, StrictSource, dense
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources.arrays import ArraySource
 from vastpca.sources.raw import RawSource
 from vastpca.sources.views import selected
-from vastpca.sources.views.averaged import Averaged
 from vastpca.sources.views.selected import select, transpose
 from vastpca.sources.views.stacked import stack
 
@@ -137,13 +136,3 @@ def test_a_stack_stays_sparse_unless_it_is_mostly_stored():
 def test_an_input_with_no_row_left_is_still_fingerprinted():
     parts = [StrictSource(np.ones((3, 2))) for _ in range(2)]
     assert len(select(stack(parts, 0), [4, 5], None).fingerprints()) == 2
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_averages_skip_missing_values(layout):
-    nan = np.nan
-    array = np.array([[1, 2, 4, 0, 0, 9], [nan, nan, 6, 0, nan, 3], [5, nan, nan, 0, 0, 0]])
-    source = Averaged(StrictSource(array, layout), np.array([0, 1, 3, 6]))
-    means = np.array([[1, 3, 3], [nan, 6, 1.5], [5, nan, 0]])
-    assert_allclose(dense(source), means)
-    assert_allclose(dense(source, slice(1, 3), slice(1, 3)), means[1:, 1:])

@@ -184,3 +184,15 @@ def test_a_relative_path_is_read_from_another_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path.parent)
     for source in sources:
         assert_reads(source, X)
+
+
+@pytest.mark.parametrize("storage", ["sharded", "sharded blosc"])
+def test_a_shard_that_omits_a_chunk(tmp_path, storage):
+    array = zarr.create_array(tmp_path, shape=(45, 25), chunks=(10, 10), dtype="f4", **ALL[storage])
+    array[:30] = X[:30, :25]
+    array[40:] = 1
+    with pytest.raises(InputError, match="3 of the 6 chunks of its shard c/1/0"):
+        source_of(tmp_path)
+    assert_reads(source_of(tmp_path, "fill"), array[...])
+    array[30:] = 2  # The chunks beyond the array's edge stay absent.
+    assert_reads(source_of(tmp_path), array[...])

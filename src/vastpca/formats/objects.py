@@ -110,8 +110,38 @@ def _dask_source(array: Any, name: str, request: Request) -> Source:
     if any(map(math.isnan, array.shape)):
         array = array.copy().compute_chunk_sizes()
     check_matrix(name, array.shape, array.dtype)
+    if request.absent_chunks != "fill":
+        _check_arrays_behind(array)
     kind = SparseDaskSource if hasattr(array._meta, "nnz") else DaskSource
     return kind(array, request.memory // 4)
+
+
+def _check_arrays_behind(array: Any) -> None:
+    """Dask reads what a Zarr or HDF5 array lacks as its fill value, so they are checked first."""
+    for layer in array.__dask_graph__().layers.values():
+        for item in layer.values() if len(layer) == 1 else ():
+            stored = getattr(item, "value", item)
+            # xarray wraps an array in several layers of lazy indexing.
+            while type(stored).__module__.startswith("xarray") and hasattr(stored, "array"):
+                stored = stored.array
+            if type(stored).__name__ == "ZarrArrayWrapper":
+                stored = stored.get_array()
+            if is_instance(stored, "h5py", "Dataset"):
+                from vastpca.sources.hdf5_files import check_dataset
+
+                check_dataset(stored, f"{stored.name} in {stored.file.filename}", "error")
+            elif is_instance(stored, "zarr", "Array"):
+                from zarr.storage import MemoryStore
+
+                from vastpca.sources.zarr_stores import check_present, shard_indexes
+
+                # A fill value of NaN makes the absent values missing, which they are.
+                if not isinstance(stored.store, MemoryStore) and not pd.isna(
+                    stored.metadata.fill_value or 0
+                ):
+                    name = locations.redacted(str(stored.store_path).removeprefix("file://"))
+                    check_present(stored, name)
+                    shard_indexes(stored, name, fill=False)
 
 
 def _open_xarray(array: Any, request: Request) -> Stored:

@@ -7,6 +7,7 @@ and fetched ahead, and the chunk index is read once, into two arrays.
 import gc
 import io
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -20,6 +21,8 @@ from vastpca.sources.chunked import Box, grid_counts
 from vastpca.sources.remote import REQUEST_BYTES, Range, Ranges, request
 
 PAGE_BYTES = 1 << 16  # the least that is fetched for metadata
+REGION_PAGES = 16  # A region in which a third page is wanted is fetched whole.
+REGIONS_AHEAD = 4  # after two such regions in a row
 CACHE_BYTES = 1 << 25
 # A node of a chunk index ("version 1 B-tree" in the HDF5 format specification): this signature,
 # its level, its count of children, two sibling addresses, then 65 keys around 64 addresses.
@@ -34,7 +37,7 @@ class Metadata:
         self.user_block = 0  # Addresses in the file count from its end.
         self._cache: dict[Any, tuple[Future[bytes], int, int]] = {}  # with its start and stop
         self._held, self._lock = 0, threading.RLock()
-        self._next_page, self._run = -1, 1
+        self._misses: Counter[int] = Counter()  # by region
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Metadata, (self.url, self.size)
@@ -56,17 +59,29 @@ class Metadata:
         return content
 
     def _page(self, number: int) -> tuple["Future[bytes]", int, int]:
-        """The request that holds a page, its start, and the page's. Runs of pages read ahead."""
+        """The request that holds a page, its start, and the page's start.
+
+        Strings lie in heaps of many pages, which are read in no simple order.
+        """
+        region = number // REGION_PAGES
         with self._lock:
-            if number not in self._cache:
-                is_sequential = number == self._next_page
-                self._run = min(2 * self._run, REQUEST_BYTES // PAGE_BYTES) if is_sequential else 1
-                self._next_page = number + self._run
-                stop = min(self._next_page * PAGE_BYTES, self.size)
-                future = request(Range(self.url, number * PAGE_BYTES, stop))
-                for page in range(number, self._next_page):
-                    self._keep(page, future, number * PAGE_BYTES, PAGE_BYTES)
+            self._misses[region] += number not in self._cache
+            if self._misses[region] > 2:
+                self._request(region * REGION_PAGES, REGION_PAGES)
+                is_long = self._misses[region - 1] > 2
+                for ahead in range(region + 1, region + 1 + REGIONS_AHEAD * is_long):
+                    self._request(ahead * REGION_PAGES, REGION_PAGES)
+                    self._misses[ahead] = 3
+            self._request(number, 1)
             return *self._cache[number][:2], number * PAGE_BYTES
+
+    def _request(self, first: int, count: int) -> None:
+        """Fetch a run of pages, unless all are cached or they lie past the end."""
+        pages, start = range(first, first + count), first * PAGE_BYTES
+        if start < self.size and not all(page in self._cache for page in pages):
+            future = request(Range(self.url, start, min(pages.stop * PAGE_BYTES, self.size)))
+            for page in pages:
+                self._keep(page, future, start, PAGE_BYTES)
 
     def _keep(self, key: Any, future: "Future[bytes]", start: int, size: int) -> None:
         if key not in self._cache:

@@ -84,8 +84,7 @@ def stored_files(store: Store, path: str) -> dict[str, Any] | None:
         return dict(_walk(str(store.root / path), ""))
     if isinstance(store, FsspecStore):
         root = f"{store.path}/{path}".rstrip("/")
-        store.fs.invalidate_cache()
-        found = sync(store.fs._find(root, detail=True))
+        found = locations.with_retries(lambda: sync(store.fs._find(root, detail=True)))
         return {
             name.lstrip("/").removeprefix(root.lstrip("/")).lstrip("/"): (
                 locations.remote_fingerprint(info)
@@ -144,8 +143,8 @@ def shard_indexes(array: zarr.Array, name: str, fill: bool) -> dict[str, np.ndar
     keep = is_plain and math.prod(grid_counts(array.shape, array.chunks)) <= MOST_INDEXED
     if not is_plain or (fill and not keep):
         return None
-    assert array.shards
-    per_shard, checksummed = grid_counts(array.shards, array.chunks), len(index_codecs) == 2
+    shards = array.shards or ()
+    per_shard, checksummed = grid_counts(shards, array.chunks), len(index_codecs) == 2
     size = 16 * math.prod(per_shard) + 4 * checksummed
     where = (
         RangeByteRequest(0, size)
@@ -170,7 +169,7 @@ def shard_indexes(array: zarr.Array, name: str, fill: bool) -> dict[str, np.ndar
             raise
         except (OSError, ValueError, RuntimeError) as error:
             raise unreadable_chunk_error(name, key, error) from None
-        left = np.subtract(array.shape, np.multiply(position, array.shards)).tolist()
+        left = np.subtract(array.shape, np.multiply(position, shards)).tolist()
         inside = index[tuple(map(slice, grid_counts(left, array.chunks)))][..., 0]
         if (omitted := np.count_nonzero(inside < 0)) and not fill:  # 2**64 - 1 means absent.
             raise absent_error(
@@ -179,7 +178,7 @@ def shard_indexes(array: zarr.Array, name: str, fill: bool) -> dict[str, np.ndar
         return key, index
 
     indexes = {}
-    positions = grid_positions(grid_counts(array.shape, array.shards))
+    positions = grid_positions(grid_counts(array.shape, shards))
     while batch := list(itertools.islice(positions, 64)):
         found = concurrently(map(read, batch))
         indexes.update({key: index for key, index in found if keep and index is not None})

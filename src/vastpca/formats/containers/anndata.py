@@ -62,8 +62,8 @@ def with_log(stored: Stored, has_log1p: bool) -> Stored:
         return stored
     height, width = stored.source.shape
     is_by_columns = stored.source.chunks[0] == height > 32 and stored.source.chunks[1] < width
-    corner = (height, min(width, 32)) if is_by_columns else (min(height, 32), width)
-    values: Any = stored.source.read(*(slice(0, size) for size in corner), Buffers())
+    rows, columns = (height, min(width, 32)) if is_by_columns else (min(height, 32), width)
+    values: Any = stored.source.read(slice(0, rows), slice(0, columns), Buffers())
     values = values if isinstance(values, np.ndarray) else values.data
     return replace(stored, logged="log1p") if (values[np.isfinite(values)] % 1).any() else stored
 

@@ -91,7 +91,8 @@ def open_converted(root: Node, request: Request) -> Stored:
         if table is not None and column in table:
             asked[option] = coordinate_labels(table[column].to_numpy())
         axes.append((table, asked.get(option)))
-    request = replace(request, **dict.fromkeys(asked))
+    cleared: dict[str, Any] = dict.fromkeys(asked)
+    request = replace(request, **cleared)
     stored = open_dense(root, find_contents(root, request.dataset), request)
     rows, columns = (
         Axis(axis.labels if labels is None else labels, table)

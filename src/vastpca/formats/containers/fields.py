@@ -142,10 +142,10 @@ def grid_axis(
     # A curvilinear grid has no coordinate for each dimension, but a latitude and longitude a cell.
     curved = [c for c in given.values() if len(c.dimensions) > 1 and _score(c.name, c.attrs) == -1]
     covered = {d for c in curved for d in c.dimensions}
-    found = None
+    # A lone level may differ from file to file, and is no part of a cell's place.
+    found, varying = None, [c for c in axes if len(c.values) > 1]
     if len(curved) > 1 and not covered <= given.keys():
-        found = labels([*curved, *(c for c in axes if c.name not in covered)])
+        found = labels([*curved, *(c for c in varying if c.name not in covered)])
     if given and (found is None or not found.is_unique):
-        # A lone level differs from file to file, and is no part of a cell's place.
-        found = labels([c for c in axes if len(c.values) > 1] or axes)
+        found = labels(varying or axes)
     return Axis(found, pd.DataFrame(table, copy=False))

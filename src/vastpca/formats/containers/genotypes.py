@@ -65,7 +65,8 @@ def open_genotypes(root: Node, calls: Node, request: Request) -> Stored:
         axes.append(Axis(labels, table))
         notes += left_out
     name = locations.redacted(root.location)
-    return Stored(name, FORMAT, source, *axes, side, evidence, calls.path or None, tuple(notes))
+    (rows, columns), dataset = axes, calls.path or None
+    return Stored(name, FORMAT, source, rows, columns, side, evidence, dataset, tuple(notes))
 
 
 def _variant_labels(group: Node, request: Request) -> Any:

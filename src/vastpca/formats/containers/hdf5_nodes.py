@@ -46,6 +46,11 @@ class Hdf5Node(Node):
 
     def _reader(self, absent_chunks: str) -> Reader:
         check_dataset(self.raw, str(self), absent_chunks, locations.is_url(self.location))
+        if (stored := self.raw.id.get_type()).get_class() == h5py.h5t.BITFIELD:
+            # PyTables keeps Booleans so, and HDF5 cannot convert them.
+            bits = np.empty(self.raw.shape, self.dtype)
+            self.raw.id.read(h5py.h5s.ALL, h5py.h5s.ALL, bits, mtype=stored)
+            return lambda rows: bits[rows] != 0
         return lambda rows: np.asarray(self.raw[rows])
 
     def matlab_strings(self) -> list[str] | None:
@@ -56,10 +61,6 @@ class Hdf5Node(Node):
         else:
             return None
         return [row.astype("<u2").tobytes().decode("utf-16-le") for row in rows]
-
-    @property
-    def is_bit_field(self) -> bool:
-        return self.raw.id.get_type().get_class() == h5py.h5t.BITFIELD
 
     def stored_source(self, absent_chunks: str, axis: int = 0) -> Source:
         return hdf5_source(self.raw, self.location, absent_chunks, axis)

@@ -82,11 +82,6 @@ class Node(ABC):
         return None
 
     @property
-    def is_bit_field(self) -> bool:
-        """PyTables stores Booleans so."""
-        return False
-
-    @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
@@ -183,7 +178,7 @@ class Node(ABC):
     def children(self, broken: list[LinkError] | None = None) -> list[Self]:
         """A group's members, less those of types that cannot be read, and `broken` links."""
 
-        def child(name: str) -> Self | None:
+        def child(name: str) -> Any:
             try:
                 return self.get(name)
             except InputError as error:
@@ -191,7 +186,8 @@ class Node(ABC):
                     broken.append(error)
                 return None
 
-        return list(filter(None, self.map(child, [] if self.is_array else self.names())))
+        found = self.map(child, [] if self.is_array else self.names())
+        return [node for node in found if node is not None]
 
     def arrays(self, broken: list[LinkError] | None = None) -> Iterator[Self]:
         """Every array and sparse matrix at or below this node."""
@@ -218,7 +214,7 @@ class Node(ABC):
         attrs, names = self.attrs, ("data", "indices", "indptr")
         # MATLAB and R store columns. Like their dense matrices, these are shown transposed.
         if "MATLAB_sparse" in attrs and "jc" in self:
-            shape = [self["jc"].shape[0] - 1, attrs["MATLAB_sparse"]]
+            shape: Any = [self["jc"].shape[0] - 1, attrs["MATLAB_sparse"]]
             return Sparse(("data", "ir", "jc"), shape, "csr")
         encoding = str(
             attrs.get("encoding-type") or attrs.get("h5sparse_format") or attrs.get("format")

@@ -55,7 +55,10 @@ def open_pandas_frame(root: Node, group: Node, request: Request) -> Stored:
     source = select(stack(sources, 1), None, order)
 
     if 8 * source.shape[0] * source.shape[1] <= request.memory * MEMORY_SHARE:
-        parts = [pd.DataFrame(_values(values, request), index, items) for items, values in blocks]
+        parts = [
+            pd.DataFrame(values.values(request.absent_chunks), index, items)
+            for items, values in blocks
+        ]
         stored = open_frame(pd.concat(parts, axis=1).iloc[:, order], request)
         stored = replace(stored, source=CopiedSource(stored.source, source.fingerprints))
     elif all(values.dtype.kind == "f" for _, values in blocks) and not (
@@ -71,11 +74,6 @@ def open_pandas_frame(root: Node, group: Node, request: Request) -> Stored:
     if stored.samples is None:
         return replace(stored, samples="rows", evidence="a pandas frame, so as in memory")
     return stored
-
-
-def _values(block: Node, request: Request) -> np.ndarray:
-    values = block.values(request.absent_chunks)
-    return values.astype(bool) if block.is_bit_field else values
 
 
 def _index(axis: Node, request: Request) -> pd.Index:

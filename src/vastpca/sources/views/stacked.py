@@ -49,7 +49,7 @@ class Stacked(Source):
         shape = rows.stop - rows.start, columns.stop - columns.start
         self.prefetch(rows, columns)
         shares = self._shares(rows, columns)
-        pieces = ((target, part.read(*box, buffers["part"])) for part, box, target in shares)
+        pieces = ((target, part.read(r, c, buffers["part"])) for part, (r, c), target in shares)
         if self.density is not None:
             return self._sparse(pieces, shape)
         whole = None
