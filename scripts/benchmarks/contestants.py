@@ -29,12 +29,13 @@ def vastpca(
     workers: int = 0,
     worker_memory: str = "auto",
     forecast: bool = False,
+    url: str | None = None,
     **options: Any,
 ) -> Run:
     import vastpca
 
     fit, output = vastpca.fit, tempfile.TemporaryDirectory(dir=path.parent)
-    _import(OUR_LIBRARIES)
+    _import(OUR_LIBRARIES + ["aiohttp"] * bool(url))
     options = {"n_components": K, "output": f"{output.name}/pca.zarr", "quiet": True} | options
     if path.stem == "archive":
         options["samples"] = "columns"
@@ -50,9 +51,11 @@ def vastpca(
 
     def run() -> Any:
         with output:
-            result = fit(path, **options)
+            result = fit(url or path, **options)
             found = {"end": time.perf_counter(), "passes": result.passes, "solver": result.solver}
-            found["reads"] = result.attrs["working_copy"]["source_reads"]
+            found["copy"] = result.attrs["working_copy"]
+            found["reads"] = found["copy"]["source_reads"]
+            found["bytes_read"] = proc_field("io", "rchar")
             if plan:
                 found |= {"planned_passes": plan.passes, "planned_peak": plan.memory}
                 found["width"] = plan.method.krylov.width if plan.method.krylov else 0
@@ -172,10 +175,14 @@ CONTESTANTS: dict[str, tuple[Callable[..., Run], dict[str, Any]]] = {
 }
 
 
+def proc_field(file: str, name: str) -> int:
+    fields = dict(line.split(":") for line in Path("/proc/self", file).read_text().splitlines())
+    return int(fields[name].split()[0])
+
+
 def peak_memory() -> int:
     """Unlike `ru_maxrss`, this does not start from the peak of the process that started us."""
-    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) * 1024
+    return proc_field("status", "VmHWM") * 1024
 
 
 def main(name: str, path: str, extra: str = "{}") -> None:

@@ -1,6 +1,7 @@
 """What each workload's reading and arithmetic alone would take, and the plan's forecasts."""
 
 import argparse
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -18,9 +19,7 @@ def read_once(plan: Plan) -> None:
     partitioning = plan.partitioning
 
     def read(partition: slice) -> None:
-        buffers = Buffers()
-        for rows in partitioning.blocks(partition):
-            plan.method.source.read(*partitioning.rectangle(rows), buffers)
+        deque(partitioning.read(plan.method.source, partition, Buffers()), 0)
 
     with ThreadPoolExecutor(partitioning.threads) as pool:
         list(pool.map(read, partitioning.partitions))

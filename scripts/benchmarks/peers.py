@@ -1,6 +1,7 @@
 """vastpca and its peers side by side, each run in a fresh process, taking turns."""
 
 import argparse
+import os
 import statistics
 from pathlib import Path
 from typing import Any
@@ -77,10 +78,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(PEERS))
     parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, metavar="NAME")
     parser.add_argument("--timeout", type=float, default=60, help="seconds for one run")
+    parser.add_argument("--avx2", action="store_true", help="hold Numba and BLAS to AVX2")
     parser.add_argument("--chart", type=Path, help="also draw the times, into this file")
 
 
 def main(arguments: argparse.Namespace) -> None:
+    if arguments.avx2:
+        os.environ.update(
+            NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="", OPENBLAS_CORETYPE="Haswell"
+        )
     header("Workload", "Contestant", "Seconds", "Times the first", "Peak GB", "Error", "Passes")
     races = {}
     for workload in arguments.workloads:
