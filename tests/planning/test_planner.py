@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from vastpca.errors import BudgetError, OptionError
 from vastpca.options import Options
-from vastpca.planning.planner import Problem, plan_fit
+from vastpca.planning.planner import Problem, plan_fit, plan_statistics
 from vastpca.runtime.base import Resources, _tree
 from vastpca.sources.base import Source
 from vastpca.streaming.passes import GramProduct, Pass
@@ -109,3 +109,11 @@ def test_a_plan_covers_the_matrix_within_its_budget(n, p, chunks, memory, worker
     assert partitioning.partitions[-1].stop == partitioning.long
     assert all(partition.start % rows == 0 for partition in partitioning.partitions)
     assert partitioning.copy.in_memory <= workers * partitioning.copy.memory_limit
+
+
+@pytest.mark.parametrize(("cells", "tiled"), [(150_000, True), (1_500_000, False)])
+def test_statistics_of_a_csc_file_follow_its_columns_in_little_memory(cells, tiled):
+    source = Described((cells, 500), (cells, 1), "f8")
+    source.density = 0.08
+    chosen = plan_statistics(source, Resources(1, 2, GB // 2, GB // 5), tiled=tiled)
+    assert not chosen.partitioning.samples_long

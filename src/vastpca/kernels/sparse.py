@@ -31,9 +31,11 @@ def kept_bytes(cells: int, density: float, dtype: DTypeLike, short: int) -> int:
     return int(values + 8 * short * -(-rows // BAND) + (rows + short) * _BYTES_PER_LINE // 2)
 
 
-def working_bytes(rows: int, short: int, density: float, dtype: DTypeLike) -> int:
+def working_bytes(
+    rows: int, short: int, density: float, dtype: DTypeLike, multiplied: bool = True
+) -> int:
     """What a tile that is not kept holds while in use, beside operands, totals and results."""
-    lanes = (2 * short + BAND) * LANES * np.dtype(dtype).itemsize
+    lanes = multiplied * (2 * short + BAND) * LANES * np.dtype(dtype).itemsize
     arranging = 24 * short * -(-rows // BAND) + (rows + short) * _BYTES_PER_LINE
     return kept_bytes(rows * short, density, dtype, short) + lanes + arranging
 

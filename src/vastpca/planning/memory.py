@@ -72,10 +72,12 @@ def _reading_bytes(method: Method, partitioning: Partitioning) -> int:
     overhead = as_read if method.rechunked else source.overhead(height, width)
     per_feature = 250 * width
     in_place = source.density is None and source.dtype == method.dtype and not source.in_memory
-    if source.density is not None:
+    if not method.tiled:
+        working = 2 * as_read + 32 * (rows + short)  # Masks, sorted copies, and sums.
+    elif source.density is not None:
         from vastpca.kernels.sparse import working_bytes
 
-        working = working_bytes(rows, short, source.density, method.dtype)
+        working = working_bytes(rows, short, source.density, method.dtype, method.components > 0)
     else:
         missing_mask = source.dtype.kind == "f"
         working = rows * short * (missing_mask + (0 if in_place else method.dtype.itemsize))

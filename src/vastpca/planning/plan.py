@@ -29,6 +29,7 @@ class Method:
     krylov: Krylov | None = None
     rechunked: bool = False  # copied to scratch first, because its chunks lie the other way
     stored: bool = True  # the long side of the result goes to a store, not to the driver
+    tiled: bool = True  # False for a pass that looks only at the values as they are read
     narrow: bool = False  # dense tiles are rounded to 16 bits
     wide_registers: bool = False  # and multiplied by our own loops, not by BLAS
     disk: int = 0  # the bytes that each worker may write to the working copy's file
@@ -36,7 +37,7 @@ class Method:
 
     @property
     def compiled(self) -> bool:
-        return self.narrow or self.source.density is not None
+        return self.narrow or (self.tiled and self.source.density is not None)
 
     @property
     def long(self) -> int:

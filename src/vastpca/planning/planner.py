@@ -83,11 +83,11 @@ def plan_fit(source: Source, problem: Problem, resources: Resources) -> Plan:
 
 
 def plan_statistics(
-    source: Source, resources: Resources, width: int = 0, stored: bool = True
+    source: Source, resources: Resources, width: int = 0, stored: bool = True, tiled: bool = True
 ) -> Plan:
     """For a pass that only measures, or multiplies by `width` vectors, along the better axis."""
     methods = [
-        Method(source, STATISTICS, FLOAT64, samples_long, width, stored=stored)
+        Method(source, STATISTICS, FLOAT64, samples_long, width, stored=stored, tiled=tiled)
         for samples_long in (True, False)
     ]
     return min(_plans(methods, False, resources), key=lambda plan: plan.seconds)

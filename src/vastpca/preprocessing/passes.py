@@ -85,7 +85,7 @@ class Passes:
 
     def measure(self, title: str, source: Source, function: Measure) -> list[np.ndarray]:
         """Sums over all blocks of what `function` gives for the samples and for the features."""
-        cutting = plan_statistics(source, self.resources()).partitioning
+        cutting = plan_statistics(source, self.resources(), tiled=False).partitioning
         task, size = _MeasurePass(source, cutting, function), cutting.short * source.bytes_per_cell
         fold = partial(self.runtime.fold, bytes_per_row=size, threads=cutting.threads)
         compute = partial(fold, title, task, cutting.partitions, task.merge)
