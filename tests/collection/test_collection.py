@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -300,6 +301,68 @@ class TestSheet:
         dataset = opened(frames)
         assert len(dataset.sheet.columns) == MAX_ANNOTATIONS + 1
         assert any("40 rarest annotations" in note for note in dataset.notes)
+
+
+def test_a_file_that_says_it_is_logged_is_not_logged_again(tmp_path):
+    logged, counts = np.log1p(study("a").round()), study("b").round()
+    anndata.AnnData(logged, uns={"log1p": {}}).write_h5ad(tmp_path / "a.h5ad")
+    counts.to_csv(tmp_path / "b.csv")
+    files = [tmp_path / "a.h5ad", tmp_path / "b.csv"]
+    with pytest.raises(InputError, match=r"a\.h5ad.*Leave out --log"):
+        vastpca.fit(files[0], log="log1p")
+    with pytest.raises(InputError, match="different scales"):
+        vastpca.fit(files)
+    with pytest.raises(InputError, match=r"--manifest, with the log setting none"):
+        vastpca.fit(files, log="log1p")
+    result = vastpca.fit([{"path": files[0], "log": "none"}, files[1]], log="log1p", quiet=True)
+    assert_allclose(result.mean, pd.concat([logged, np.log1p(counts)]).mean())
+    with pytest.raises(InputError, match="--log none"):
+        result.project(files[0].rename(tmp_path / "c.h5ad"))
+    assert_allclose(result.project(tmp_path / "c.h5ad", log="none"), result.scores[:3], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("frames", "remedy", "option", "expected"),
+    [
+        (
+            [study("a"), study("a") + 1],
+            "--prefix-ids",
+            {"prefix_ids": True},
+            pd.concat([study("a"), study("a") + 1]),
+        ),
+        (
+            [study("a", list("xxy")), study("b", list("xy"))],
+            "--duplicates mean, first",
+            {"duplicates": "first"},
+            pd.concat([study("a", list("xxy")).iloc[:, [0, 2]], study("b", list("xy"))]),
+        ),
+        (
+            [study("a", list("xy")), study("b", list("vu"))],
+            "--feature-sheet, and --match-by",
+            {
+                "feature_sheet": pd.DataFrame({"gene": list("xyxy")}, list("xyuv")),
+                "match_by": "gene",
+            },
+            pd.concat([study("a", list("xy")), study("b", list("yx"))]),
+        ),
+    ],
+)
+def test_following_a_remedy_gives_the_right_matrix(opened, frames, remedy, option, expected):
+    with pytest.raises(InputError, match=remedy):
+        opened(frames)
+    assert_allclose(dense(opened(frames, **option).source), expected)
+
+
+def test_fields_are_joined_by_their_coordinates(opened):
+    axes = {"time": range(6), "lat": [0.0, 20.0], "lon": [0.0, 20.0, 40.0]}
+    field = xr.DataArray(np.random.default_rng(0).normal(size=(6, 2, 3)), axes, list(axes))
+    dataset = opened([field[:3], field[3:, ::-1].transpose("time", "lon", "lat")])
+    assert_allclose(dense(dataset.source), field.to_numpy().reshape(6, -1))
+    assert dataset.grid == ("lat", "lon")
+    assert dataset.feature_sheet["lat"].tolist() == [0, 0, 0, 20, 20, 20]
+    bare = field.drop_vars(["lat", "lon"])
+    with pytest.raises(InputError, match="same order of dimensions"):
+        opened([bare[:3], bare[3:].transpose("time", "lon", "lat")])
 
 
 def test_thousands_of_files_need_few_handles(tmp_path):

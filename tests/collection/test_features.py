@@ -167,6 +167,22 @@ def test_refusals(opened, options, error, message):
         opened(OLD, **options)
 
 
+@pytest.mark.parametrize("rule", ["mean", "most-variable"])
+def test_other_platforms_and_single_samples_project_by_symbol(tmp_path, saved, rule):
+    sheet = annot(tmp_path, 1, PROBES, SYMBOLS)
+    options = {"match_by": "Gene symbol", "duplicates": rule, "quiet": True}
+    result = vastpca.fit(series(tmp_path, 1, OLD), 2, feature_sheet=sheet, **options)
+    for name in OLD.index:
+        assert_allclose(result.project(OLD.loc[[name]]), result.scores.loc[[name]])
+    genes = pd.DataFrame(np.asarray(result.reconstruct()), result.samples, result.features)
+    sheet.unlink()
+    assert_allclose(result.project(genes.to_numpy()), result.scores, atol=1e-9)
+    assert_allclose(result.project(genes), result.scores, atol=1e-9)
+    other = saved("new.csv", genes.set_axis(["x", "y", "z"], axis=1).T)
+    table = pd.DataFrame({"probe": list("xyz"), "Gene Symbol": genes.columns})
+    assert_allclose(result.project(other, feature_sheet=table), result.scores, atol=1e-9)
+
+
 def test_public_arrays_by_symbol_give_the_values_of_r(data):
     case = json.loads((data / "expected_preprocessing.json").read_text())["cases"]["by_symbol"]
     result = vastpca.fit(

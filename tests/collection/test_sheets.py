@@ -167,6 +167,7 @@ def test_several_sheets_add_columns_and_samples_and_must_agree():
         ("T cell", "T\u00a0cell"),
         ("T cell", " T  cell\u200b"),
         ("10 mg", "10mg"),
+        ("lung", "\uff4c\uff55\uff4e\uff47"),
         ("caf\u00e9", "cafe\u0301"),
     ],
 )

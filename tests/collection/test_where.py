@@ -110,6 +110,18 @@ def test_features_are_selected_by_their_sheet_and_their_ids():
     assert dataset.source.shape == (5, 3)
 
 
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%b %d %Y", "%-d %B %Y", "%Y/%-m/%-d", "%d-%b-%Y"])
+def test_dates_are_ordered_however_they_are_written(form):
+    table = SHEET.assign(day=SHEET["day"].dt.strftime(form))
+    assert evaluate(table, "'2020-01-05' < day").tolist() == [False, True, False, True, False]
+    assert evaluate(table, "day <= 'Jan 5 2020'").tolist() == [True, False, False, False, True]
+
+
+def test_dates_that_may_start_with_the_day_or_the_month_are_not_ordered():
+    with pytest.raises(OptionError, match=r"'05/01/2020'.*Write dates as 2020-01-31"):
+        evaluate(SHEET.assign(day=SHEET["day"].dt.strftime("%d/%m/%Y")), "day > '2020-02-01'")
+
+
 def test_keywords_may_name_columns():
     table = SHEET.assign(missing=[0, 0.5, 0, 0, 0], matches=list("xxxxy"))
     condition = "missing < 0.1 and age is not missing and matches matches 'x'"

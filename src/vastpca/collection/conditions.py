@@ -39,6 +39,8 @@ _TEXT_TESTS = {
     "endswith": pc.ends_with,
     "matches": pc.match_substring_regex,
 }
+_DAY_OR_MONTH_FIRST = r"\d\d?([/.-])\d\d?[/.-]\d\d(\d\d)?\b"
+_DATE = r"\d{4}[/.-]\d\d?[/.-]\d|(\d\d?[ -][A-Za-z]{3,9}|[A-Za-z]{3,9}\.? \d\d?),?[ -]\d{4}"
 _COMPARISONS = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -167,9 +169,26 @@ class _Interpreter:
         if isinstance(op, ast.Eq | ast.NotEq) and not isinstance(other, pd.Series):
             first, (second,) = column, self._checked(column, [other])
         self._require_same_kind(column, other)
-        known = column.notna() & pd.notna(other)
+        if _kind(column) == "text" and not isinstance(op, ast.Eq | ast.NotEq):
+            first, second = self._sortable(first), self._sortable(second)
+        known = pd.notna(first) & pd.notna(second)
         sides = [side[known] if isinstance(side, pd.Series) else side for side in (first, second)]
         return _COMPARISONS[type(op)](*sides).astype("boolean").reindex(column.index)
+
+    def _sortable(self, text: Any) -> Any:
+        """A column or a value of text, with its dates written year first so that they sort."""
+        column = text if isinstance(text, pd.Series) else pd.Series([text], dtype="string")
+        values = pd.Index(column.dropna().unique())
+        if len(unclear := values[values.str.match(_DAY_OR_MONTH_FIRST)]):
+            raise self._error(
+                f"the date {unclear[0]!r} may start with the day or the month. Write dates as "
+                "2020-01-31, in the sheet too"
+            )
+        dates = values[values.str.match(_DATE)]
+        times = pd.to_datetime(dates, format="mixed", errors="coerce", utc=True)
+        spelled = times.strftime("%Y-%m-%d %H:%M:%S").str.removesuffix(" 00:00:00")
+        column = column.map(pd.Series(spelled, dates)).astype("string").fillna(column)
+        return column if isinstance(text, pd.Series) else column.iloc[0]
 
     def _text_test(self, test: str, column: pd.Series, patterns: list[Any]) -> pd.Series:
         """Whether each value passes with any of the patterns."""

@@ -1,6 +1,7 @@
 """What is known of each input's features, and the ids by which they are matched."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -74,9 +75,15 @@ class Features:
 class FeatureSheets:
     """The feature sheets of a job: those of --feature-sheet, and those of single inputs."""
 
-    def __init__(self, inputs: Sequence[Input], options: Options, memory: float) -> None:
+    def __init__(
+        self, inputs: Sequence[Input], options: Options, memory: float, inherited: bool = False
+    ) -> None:
+        """If `inherited`, --feature-sheet is a fit's: its files may be gone, or of no concern."""
         own = dict.fromkeys(given.feature_sheet for given in inputs if given.feature_sheet)
-        self._shared = [read_one(sheet, "feature", memory) for sheet in options.feature_sheet]
+        self._shared, self._all_wanted = [], not inherited
+        for sheet in options.feature_sheet:
+            with suppress(InputError) if inherited else nullcontext():
+                self._shared.append(read_one(sheet, "feature", memory))
         self._own = {path: read_one(path, "feature", memory) for path in own}
         self._match_by = options.match_by
 
@@ -85,12 +92,9 @@ class FeatureSheets:
         return max((table.count(ids) for table in [*self._shared, *self._own.values()]), default=0)
 
     def features(
-        self, members: Sequence[Member], known: pd.Index | None, all_wanted: bool = True
+        self, members: Sequence[Member], known: pd.Index | None
     ) -> tuple[list[Features], list[str]]:
-        """Each member's features, and notes on the sheets. `known` are those of a fit.
-
-        Unless `all_wanted`, the sheets were a fit's, and need not concern these inputs.
-        """
+        """Each member's features, and notes on the sheets. `known` are those of a fit."""
         found: dict[tuple[Any, ...], tuple[Features, list[Member]]] = {}
         in_order = []
         for member in members:
@@ -101,7 +105,7 @@ class FeatureSheets:
                 found[key] = Features(axis.labels, axis.labels, axis.annotations, sheets), []
             found[key][1].append(member)
             in_order.append(key)
-        notes = self._sheet_notes(list(found.values()), all_wanted)
+        notes = self._sheet_notes(list(found.values()))
         features = {key: each for key, (each, _) in found.items()}
         if self._match_by:
             keyed = _matched_by(self._match_by, list(found.values()), known, notes)
@@ -144,9 +148,7 @@ class FeatureSheets:
             )
         return tuple(sheet for sheet in sheets if not any(sheet is rival for rival in rivals))
 
-    def _sheet_notes(
-        self, found: list[tuple[Features, list[Member]]], all_wanted: bool
-    ) -> list[str]:
+    def _sheet_notes(self, found: list[tuple[Features, list[Member]]]) -> list[str]:
         notes = []
         for table in [*self._shared, *self._own.values()]:
             uses = [(s.match, ms) for f, ms in found for s in f.sheets if s.table is table]
@@ -157,9 +159,9 @@ class FeatureSheets:
                     f"{table.name} has {match.found:,} of the {len(match.rows):,} features of "
                     f"{names[0]}{others}."
                 )
-            elif all_wanted and any(features.sheets for features, _ in found):
+            elif self._all_wanted and any(features.sheets for features, _ in found):
                 notes.append(f"{table.name} holds the features of no input, and was not used.")
-            elif all_wanted:
+            elif self._all_wanted:
                 member = found[0][1][0]
                 if member.stored.platform and table.platform not in (None, member.stored.platform):
                     raise InputError(
@@ -217,7 +219,8 @@ def _matched_by(
         notes.append(f"{len(counts) - 5:,} more notes on --match-by are not shown.")
     mapped = [each for each in [*keys, known] if each is not None]
     for (features, members), own in zip(found, keys, strict=True):
-        if own is None and not _are_among(features.ids, mapped):
+        by_position = features.ids is None and known is not None
+        if own is None and not by_position and not _are_among(features.ids, mapped):
             platform = members[0].stored.platform
             remedy = f"that of {platform}" if platform else "a table with that column and its ids"
             raise OptionError(

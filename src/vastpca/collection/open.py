@@ -60,7 +60,7 @@ def open_dataset(
     inputs = resolve_inputs(data, options)
     # Sheets are read before the inputs and joined after them, so they can use more of the memory.
     sheet = read_sheet(*options.sheet, memory=SHEET_SHARE * memory) if options.sheet else None
-    feature_sheets = FeatureSheets(inputs, options, memory)
+    feature_sheets = FeatureSheets(inputs, options, memory, "feature_sheet" in inherited)
 
     def count_samples(ids: pd.Index) -> int:
         fitted = int(ids.isin(known_samples).sum()) if len(known_samples) else 0
@@ -72,9 +72,7 @@ def open_dataset(
     n_samples = sum(member.source.shape[0] for member in members)
     members = [without_empty(member, options.transpose) for member in members]
     samples = sample_ids(members, options.prefix_ids)
-    described, feature_notes = feature_sheets.features(
-        members, known, all_wanted="feature_sheet" not in inherited
-    )
+    described, feature_notes = feature_sheets.features(members, known)
     join = joined(members, described, options, chosen_copies)
     table, sheet_notes = sample_sheet(members, samples, sheet)
     sheet = None
@@ -83,7 +81,7 @@ def open_dataset(
     lengths = [source.shape[0] for source in join.sources]
     part_index = np.repeat(np.arange(len(members), dtype=np.int32), lengths)
     logs = [given.log or "" for given in inputs]
-    grid = members[0].stored.grid
+    grid = () if options.match_by else members[0].stored.grid
     empty = Filter(
         axis="samples", rule="no value", kept=len(samples), left_out=n_samples - len(samples)
     )

@@ -15,18 +15,17 @@ import pyarrow.compute as pc
 
 from vastpca.collection.annotations import as_text, compact, overlaid, with_one_spelling_each
 from vastpca.collection.spelling import folded
-from vastpca.collection.tables import TextTable, read_gmt, read_ids
+from vastpca.collection.tables import TextTable
 from vastpca.errors import BudgetError, InputError, listing
 from vastpca.formats.text.cells import (
     TEXT,
     distinct_names,
+    is_text,
     is_word,
     names_ids,
     stray_words,
     typed_arrow,
 )
-
-__all__ = ["Match", "Sheet", "Table", "read_gmt", "read_ids", "read_one", "read_sheet"]
 
 # What R, pandas and readr call a column of row numbers.
 _UNNAMED = r"column_\d+|Unnamed: 0(\.\d)?|\.\.\.\d"
@@ -99,7 +98,9 @@ def _arrow(values: pd.Index | pd.Series) -> pa.ChunkedArray:
 
 
 def _loosely(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.replace_substring_regex(pc.utf8_lower(cells), r"[\s\pZ\p{Cf}]+", "")
+    return pc.replace_substring_regex(
+        pc.utf8_lower(pc.utf8_normalize(cells, "NFKD")), r"[\s\pZ\p{Cf}]+", ""
+    )
 
 
 def _repeated(cells: pa.ChunkedArray) -> pa.Array:
@@ -448,8 +449,12 @@ def _stray_notes(table: Table, frame: pd.DataFrame) -> list[str]:
     """Where a few words keep a column of numbers from being read as numbers."""
     notes = []
     for name, column in frame.items() if isinstance(table, _FileTable) else ():
-        is_text = column.dtype in (TEXT, "category")
-        if is_text and (strays := stray_words(column.iloc[:20_000].dropna().unique())):
+        if column.dtype == "category":
+            column = pd.Series(column.cat.categories)
+        if column.dtype != TEXT or is_text(head := column.dropna().iloc[:1000].tolist()):
+            continue
+        words = column[~column.str.fullmatch(r"[-+.,\deE]+", na=True)].iloc[:1000]
+        if strays := stray_words([*head, *words]):
             notes.append(
                 f"Column {name!r} of {table.name} is read as text, not numbers, because of "
                 f"{listing(map(repr, strays), 3)}."

@@ -30,7 +30,7 @@ def folded(text: object) -> str:
 
 
 def _unspaced(text: str) -> str:
-    return _IDLE_SPACE.sub("", cleaned(text))
+    return _IDLE_SPACE.sub("", unicodedata.normalize("NFKC", cleaned(text)))
 
 
 def with_one_spelling(column: pd.Series) -> tuple[pd.Series, str | None]:

@@ -101,7 +101,7 @@ class Job:
         """The ids that `--features` lists."""
         ids = self.options.features
         if isinstance(ids, str):
-            from vastpca.collection.sheets import read_ids
+            from vastpca.collection.tables import read_ids
 
             return self.runtime.call(read_ids, ids)
         return None if ids is None else [str(name) for name in ids]
