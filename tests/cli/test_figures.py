@@ -32,6 +32,11 @@ def test_the_suffix_picks_the_format_and_matplotlib_is_left_alone(folder, tmp_pa
     assert (repr(matplotlib.rcParams), pyplot.get_fignums()) == (settings, figures)
 
 
+def test_size_and_dpi_give_the_pixels(folder, tmp_path):
+    assert plot(folder, "scores", tmp_path / "figure.png", "--size", "4x3", "--dpi", 50) == 0
+    assert pyplot.imread(tmp_path / "figure.png").shape[:2] == (150, 200)
+
+
 def test_flags_reach_the_figure(folder, tmp_path):
     flags = ["--sheet", folder / "sheet.csv", "--color", "arm", "--components", "1,3"]
     flags += ["--features", "1,2-diol", "XBP1", "--labels", "S3,S4"]

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vastpca.report.drawing.colors import UNKNOWN, Groups, is_quantity
-from vastpca.report.wording import percent, short
+from vastpca.report.drawing.colors import Groups, is_quantity
+from vastpca.report.drawing.palettes import UNKNOWN
+from vastpca.report.wording import distinctive, percent, short
 
 
 @given(st.lists(st.none() | st.sampled_from("abcdefgh"), min_size=1), st.integers(1, 8))
@@ -32,6 +33,22 @@ def test_each_sample_is_in_its_own_group_or_a_smaller_pooled_one(values, limit):
 )
 def test_groups_come_in_the_order_that_a_reader_expects(values, names):
     assert Groups.of(pd.Series(values)).names == names
+
+
+@pytest.mark.parametrize(
+    ("names", "shown"),
+    [
+        (["/a/GSE12_matrix.txt.gz", "/a/GSE13_matrix.txt.gz"], ["GSE12", "GSE13"]),
+        (["x/study_1.tsv", "x/study_2.tsv"], ["study_1", "study_2"]),
+        (["lung_cancer_run_A.csv", "lung_cancer_run_B.csv"], ["A", "B"]),
+        (["/d/a/counts.h5ad", "/d/b/counts.h5ad"], ["a", "b"]),
+        (["a.tsv", "a.csv"], ["a.tsv", "a.csv"]),
+        (["a.tsv", "old.a.tsv"], ["a.tsv", "old.a.tsv"]),
+        (["T cell naive", "T cell memory"], ["T cell naive", "T cell memory"]),
+    ],
+)
+def test_file_names_are_cut_to_what_differs(names, shown):
+    assert distinctive(names) == shown
 
 
 def test_codes_are_groups_and_measurements_are_a_scale():

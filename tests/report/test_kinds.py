@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import vastpca
 from vastpca.errors import InputError
-from vastpca.report.drawing.colors import UNKNOWN
+from vastpca.report.drawing.palettes import UNKNOWN
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
+from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.figure import Figure
 
 import vastpca
@@ -127,6 +128,10 @@ def test_columns_come_from_another_sheet_or_as_values(result, figure):
         ("scores", {"components": [1, 2, 3], "labels": True}, "3-D"),
         ("scores", {"color": "age", "ellipses": True}, "column of categories"),
         ("biplot", {"features": ["nothing"]}, "no feature 'nothing'"),
+        ("scores", {"size": "7 furlongs"}, "such as 7x5"),
+        ("scores", {"size": (700, 500)}, "to 100 inches"),
+        ("scores", {"dpi": 1e5}, "million pixels"),
+        ("scree", {"palette": "navy,ornage"}, "colour map"),
         ("loadings", {"top": 0}, "--top is 0"),
         ("geometry", {"features": ["G1", "G1"]}, "two different"),
         ("eigengenes", {"color": "tissue", "time": "hour"}, "one of them"),
@@ -135,3 +140,35 @@ def test_columns_come_from_another_sheet_or_as_values(result, figure):
 def test_impossible_requests_are_explained(result, figure, kind, options, message):
     with pytest.raises(OptionError, match=message):
         getattr(result.plot, kind)(ax=figure, **options)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_takes_a_title_a_size_a_palette_and_a_dpi(result, figure, kind):
+    style = {"title": "Costs in $ and $", "size": "89x120mm", "dpi": 40}
+    getattr(result.plot, kind)(ax=figure, palette="#123456,#abcdef", **style)
+    assert figure.get_size_inches() * 25.4 == pytest.approx([89, 120])
+    assert figure.dpi == 40 and figure.get_suptitle() == r"Costs in \$ and \$"
+    colors = {
+        to_hex(color)
+        for artist in figure.findobj(lambda artist: hasattr(artist, "get_facecolor"))
+        for color in to_rgba_array(artist.get_facecolor())
+    }
+    images = [to_hex(image.cmap(0.0)) for axes in figure.axes for image in axes.images]
+    assert "#123456" in {*colors, *images}
+
+
+def test_groups_that_outnumber_the_palette_still_look_different(result, figure):
+    axes = result.plot.scores(color=np.arange(60).astype(str), palette="red,blue", ax=figure)
+    looks = [(dot.get_color(), dot.get_marker()) for dot in axes.get_legend().legend_handles]
+    assert len(set(looks)) == len(looks) > 12
+
+
+@pytest.mark.parametrize("size", [None, 3.5, 5.2])
+def test_no_labels_overlap_on_a_scree_plot(study, figure, size):
+    axes = vastpca.fit(study[0], n_components=10, quiet=True).plot.scree(size=size, ax=figure)
+    figure.draw_without_rendering()
+    low, high = axes.get_xlim()
+    ticks = [tick for tick in axes.get_xticklabels() if low <= tick.get_position()[0] <= high]
+    boxes = [text.get_window_extent() for text in (*ticks, *axes.texts)]
+    assert len(boxes) >= 5 and not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+    assert not any(box.overlaps(axes.bbox) for box in boxes)  # where the lines and bars are

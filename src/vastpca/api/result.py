@@ -328,12 +328,28 @@ class Result(Applying):
         *,
         sheet: Any = None,
         categorical: Iterable[str] = (),
+        label_by: str | None = None,
+        overlay: "Result | FilePath | None" = None,
+        title: str | None = None,
         overwrite: bool = False,
     ) -> None:
-        """Write a self-contained HTML report. `sheet` and `categorical` are as in `associate`."""
+        """Write a self-contained HTML report. `sheet` and `categorical` are as in `associate`.
+
+        `label_by` is the feature sheet's column that names the features, and `overlay` a
+        projection onto this fit.
+        """
         from vastpca.report.html.page import write_report
 
-        write_report(self.record, path, sheet=sheet, categorical=categorical, overwrite=overwrite)
+        write_report(
+            self.record,
+            path,
+            sheet=sheet,
+            categorical=categorical,
+            label_by=label_by,
+            overlay=overlay,
+            title=title,
+            overwrite=overwrite,
+        )
 
     def summary(self) -> dict[str, Any]:
         """The fit's shape, eigenvalues, residuals and `attrs`, ready for `json.dumps`."""

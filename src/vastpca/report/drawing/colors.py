@@ -1,4 +1,4 @@
-"""Colours for groups and numbers, and the legend and colour bar that explain them."""
+"""A column as coloured groups or as numbers, and the legend and colour bar that explain it."""
 
 import re
 from collections.abc import Sequence
@@ -15,17 +15,11 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
 from vastpca.collection.columns import CATEGORY, NUMBER, kind_of
-from vastpca.report.drawing.canvas import widen
-from vastpca.report.wording import escaped
+from vastpca.report.drawing.canvas import fixed_width, grow, is_narrow
+from vastpca.report.drawing.palettes import COLORS, DEFAULT, OTHER, UNKNOWN, Palette
+from vastpca.report.wording import distinctive, escaped
 
-# For colour-blind readers: Okabe and Ito's palette, then four colours of Tol's muted one.
-PALETTE = (
-    *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"),
-    *("#000000", "#f0e442", "#882255", "#332288", "#999933", "#117733"),
-)
-BLUE, VERMILION = PALETTE[0], PALETTE[3]
-UNKNOWN, OTHER = "#bbbbbb", "#e3d5b8"
-SEQUENTIAL, DIVERGING = "viridis", "RdBu_r"
+MAX_GROUPS = len(COLORS)
 _LEGEND_ROWS = 22
 
 
@@ -34,14 +28,16 @@ class Groups:
     """A column as categories. "other" and "unknown" may follow the first `named` names."""
 
     title: str
+    values: list[str]
+    """Of the named groups, in full."""
     names: list[str]
     colors: list[str]
     codes: np.ndarray
     named: int
 
     @classmethod
-    def of(cls, column: pd.Series, limit: int = len(PALETTE)) -> "Groups":
-        """Name the `limit` largest categories. Colours repeat once the palette is used up."""
+    def of(cls, column: pd.Series, limit: int = MAX_GROUPS, palette: Palette = DEFAULT) -> "Groups":
+        """Name the `limit` largest categories."""
         codes, values = pd.factorize(column)
         sizes = np.bincount(codes[codes >= 0], minlength=len(values))
         kept = list(np.argsort(-sizes, kind="stable")[:limit])
@@ -49,10 +45,10 @@ class Groups:
             kept.sort(key=lambda code: values.codes[code])
         else:
             kept.sort(key=lambda code: _natural_order(values[code]))
-        names = [_name(values[code]) for code in kept]
-        colors = [PALETTE[rank % len(PALETTE)] for rank in range(len(kept))]
+        texts = [as_text(values[code]) for code in kept]
+        names, colors = distinctive(texts), palette.colors(len(kept))
 
-        ranks = np.full(len(values) + 1, len(kept))
+        ranks = np.full(len(values) + 1, len(kept), np.int16)
         ranks[kept] = range(len(kept))
         if len(values) > limit:
             names.append(f"other ({len(values) - limit:,} more)")
@@ -61,7 +57,7 @@ class Groups:
             ranks[-1] = len(names)
             names.append("unknown")
             colors.append(UNKNOWN)
-        return cls(str(column.name), names, colors, ranks[codes], len(kept))
+        return cls(str(column.name), texts, names, colors, ranks[codes], len(kept))
 
 
 def is_quantity(column: pd.Series) -> bool:
@@ -77,7 +73,7 @@ def numbers_of(column: pd.Series) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def _name(value: object) -> str:
+def as_text(value: object) -> str:
     # A column of whole numbers with a gap in it arrives as floats.
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
@@ -100,19 +96,28 @@ def draw_legend(ax: Axes, sections: list[Section]) -> None:
     for position, (heading, entries) in enumerate(sections):
         if position:
             blank = Line2D([], [], linestyle="")
-            rows += [(blank, "", False), (blank, heading, True)][: 2 if heading else 1]
+            rows += [] if is_narrow(ax) else [(blank, "", False)]
+            rows += [(blank, heading, True)] if heading else []
         rows += [(symbol, name, False) for symbol, name in entries]
     if not rows:
         return
     columns = -(-len(rows) // _LEGEND_ROWS)
-    size = 8.5 if columns == 1 else 7
-    legend = ax.legend(
+    size, limit = (8.5, 36) if columns == 1 else (7, 20)
+    letters = max(len(escaped(title)), *(len(escaped(name, limit)) for _, name, _ in rows))
+    owner: Any = ax
+    place: Any = {"loc": "upper left", "bbox_to_anchor": (1.08 if ax.name == "3d" else 1.01, 1)}
+    if is_narrow(ax):
+        owner, place, size = ax.figure, {"loc": "outside lower center"}, 8
+        longest = max(len(escaped(name, limit)) for _, name, _ in rows)
+        columns = max(int((fixed_width(ax) or 0) / (0.35 + 0.066 * longest)), 1)
+        if len(rows) <= 8 and any(is_heading for _, _, is_heading in rows):
+            columns = 1  # Or a heading could end one column, and its entries start the next.
+        grow(ax, height=0.3 + 0.17 * -(-len(rows) // columns))
+    legend = owner.legend(
         [symbol for symbol, _, _ in rows],
         [""] * len(rows),
         title=escaped(title),
         title_fontproperties={"weight": "bold", "size": 9},
-        loc="upper left",
-        bbox_to_anchor=(1.08 if ax.name == "3d" else 1.01, 1),
         alignment="left",
         ncols=columns,
         fontsize=size,
@@ -122,10 +127,11 @@ def draw_legend(ax: Axes, sections: list[Section]) -> None:
         handlelength=1.4,
         handletextpad=0.5,
         labelspacing=0.4,
+        **place,
     )
     # Names go in afterwards, because Matplotlib drops those that start with an underscore.
     for text, (_, name, is_heading) in zip(legend.get_texts(), rows, strict=True):
-        text.set_text(escaped(name, 36 if columns == 1 else 20))
+        text.set_text(escaped(name, limit))
         if is_heading:
             # Undo the indent that leaves room for a symbol.
             shift = -1.9 * size / 72
@@ -133,8 +139,7 @@ def draw_legend(ax: Axes, sections: list[Section]) -> None:
                 text.get_transform() + ScaledTranslation(shift, 0, ax.figure.dpi_scale_trans)
             )
             text.set(fontweight="bold", fontsize=9)
-    letters = max(len(text.get_text()) for text in (*legend.get_texts(), legend.get_title()))
-    widen(ax, columns * (0.4 + 0.068 * letters))
+    grow(ax, width=columns * (0.4 + 0.068 * letters))
 
 
 def color_bar(ax: Axes, scale: ScalarMappable, title: str, shrink: float = 0.55) -> None:
@@ -142,4 +147,4 @@ def color_bar(ax: Axes, scale: ScalarMappable, title: str, shrink: float = 0.55)
     bar.set_label(escaped(title), fontsize=9)
     bar.ax.tick_params(labelsize=8)
     bar.outline.set_visible(False)
-    widen(ax, 0.8)
+    grow(ax, width=0.8)

@@ -5,21 +5,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon
 
+from vastpca.collection.spelling import case_note
 from vastpca.errors import OptionError
 from vastpca.report.arguments import Column, column_of
-from vastpca.report.drawing.canvas import INK, add_note
+from vastpca.report.drawing.canvas import INK, add_note, is_narrow
 from vastpca.report.drawing.colors import (
-    BLUE,
-    PALETTE,
-    SEQUENTIAL,
-    UNKNOWN,
+    MAX_GROUPS,
     Groups,
     Section,
     color_bar,
@@ -27,7 +24,8 @@ from vastpca.report.drawing.colors import (
     is_quantity,
     numbers_of,
 )
-from vastpca.report.wording import point_noun
+from vastpca.report.drawing.palettes import DEFAULT, UNKNOWN, Palette
+from vastpca.report.wording import escaped, point_noun
 from vastpca.store.record import Record
 
 MAX_POINTS = 20_000  # More are drawn as a density.
@@ -41,16 +39,26 @@ _RADIUS_OF_95_PERCENT = np.sqrt(-2 * np.log(0.05))
 class Points:
     """How each sample looks, in every panel of one figure."""
 
-    def __init__(self, record: Record, color: Column = None, shape: Column = None) -> None:
-        self._n, self._noun = record.n_samples, point_noun(record)
+    def __init__(
+        self,
+        record: Record,
+        color: Column = None,
+        shape: Column = None,
+        palette: Palette = DEFAULT,
+        n_projected: int = 0,
+    ) -> None:
+        """The last `n_projected` samples are drawn over the others, with an outline."""
+        self._n, self._noun, self._palette = record.n_samples, point_noun(record), palette
+        self._n_fitted = self._n - n_projected
         self.groups: Groups | None = None
         self._scale: tuple[ScalarMappable, str] | None = None
         self._color_key: list[Section] = []
         self._shape_key: list[Section] = []
         self._notes: list[str] = []
-        self._markers = np.zeros(self._n, int)
+        self._markers = np.zeros(self._n, np.int16)
         self._behind = np.zeros(self._n, bool)
-        self._rgba = np.broadcast_to(to_rgba_array(BLUE), (self._n, 4))
+        # Each sample has a position in a table of colours, which saves 30 bytes a sample.
+        self._rgba, self._color = to_rgba_array(palette.colors(1)), np.zeros(self._n, np.int16)
 
         shapes = None if shape is None else column_of(record, shape)
         if color is not None:
@@ -65,27 +73,29 @@ class Points:
     def draw(self, ax: Any, points: np.ndarray, rows: Any = slice(None), size: float = 38) -> None:
         """Draw the `rows` of `points`, which has two or three columns and a row for each sample."""
         # Shuffled, so that the last group in the file does not bury the others.
-        order = seeded_rng().permutation(np.arange(self._n)[rows])
+        order = seeded_rng().permutation(np.arange(self._n_fitted, dtype=np.int32)[rows])
+        if self._n_fitted < self._n:
+            self._draw_projected(ax, points[self._n_fitted :], size)
         order = order[np.argsort(~self._behind[order], kind="stable")]
-        points, rgba, markers = points[order], self._rgba[order], self._markers[order]
+        points, colors, markers = points[order], self._color[order], self._markers[order]
         if len(points) > MAX_POINTS:
             self._notes.append(
-                f"Density of {self._n:,} {self._noun}s: darker is denser, on a log scale."
+                f"Density of {len(points):,} {self._noun}s: darker is denser, on a log scale."
             )
             if self._shape_key:
                 self._notes.append("A density has no shapes.")
                 self._shape_key = []
-            draw_density(ax, points, rgba)
+            draw_density(ax, points, colors, self._rgba)
             return
         crowded = len(points) > _MAX_VECTOR_POINTS
         for marker in np.unique(markers):
             at = markers == marker
             ax.scatter(
                 *points[at].T,
-                c=rgba[at],
+                c=self._rgba[colors[at]],
                 marker=_MARKERS[marker],
                 s=max(size * min(1, (150 / len(points)) ** 0.5), 2),
-                alpha=0.7 if crowded else 0.9,
+                alpha=0.45 if self._n_fitted < self._n else 0.7 if crowded else 0.9,
                 edgecolors="white",
                 linewidths=0 if crowded else 0.3,
                 rasterized=crowded,
@@ -100,7 +110,7 @@ class Points:
         angle = np.linspace(0, 2 * np.pi, 200)
         circle = _RADIUS_OF_95_PERCENT * np.column_stack([np.cos(angle), np.sin(angle)])
         for code, color in enumerate(self.groups.colors[: self.groups.named]):
-            members = points[self.groups.codes == code]
+            members = points[: self._n_fitted][self.groups.codes[: self._n_fitted] == code]
             if len(members) >= 3:
                 variances, directions = np.linalg.eigh(np.cov(members.T))
                 rim = members.mean(axis=0) + circle * np.sqrt(variances.clip(0)) @ directions.T
@@ -117,39 +127,66 @@ class Points:
     ) -> None:
         """Put the legend and the colour scale beside `ax`, once the points are drawn."""
         for sentence in dict.fromkeys(self._notes):
-            add_note(ax if grid is None else grid[0, 0], sentence, 66)
+            # A note much wider than its panel would squeeze all panels.
+            width = 66 if grid is None or grid.size == 1 else 26 if is_narrow(ax) else 46
+            add_note(ax if grid is None else grid[0, 0], sentence, width)
+        if n_projected := self._n - self._n_fitted:
+            symbol = Line2D([], [], marker="D", linestyle="", mfc="white", mec="black")
+            more = [("", [(symbol, f"projected ({n_projected:,})")]), *more]
         draw_legend(ax, [*(self._color_key if colors else []), *self._shape_key, *more])
         if self._scale:
             color_bar(ax, *self._scale)
 
+    def _draw_projected(self, ax: Any, points: np.ndarray, size: float) -> None:
+        shrink = min(1, (150 / len(points)) ** 0.5)
+        ax.scatter(
+            *points.T,
+            c=self._rgba[self._color[self._n_fitted :]],
+            marker="D",
+            s=max(size * shrink, 4),
+            edgecolors="black",
+            linewidths=max(0.9 * shrink, 0.2),
+            rasterized=len(points) > _MAX_VECTOR_POINTS,
+            zorder=2.5,
+        )
+
     def _color_by_number(self, column: pd.Series) -> None:
         values = numbers_of(column)
-        colormap = colormaps[SEQUENTIAL].with_extremes(bad=UNKNOWN)
+        colormap = self._palette.scale()
         scale = ScalarMappable(Normalize(np.nanmin(values), np.nanmax(values)), colormap)
         self._scale, self._behind = (scale, column.name), np.isnan(values)
-        self._rgba = scale.to_rgba(values)
+        self._rgba = np.vstack([colormap(np.arange(colormap.N)), to_rgba_array(UNKNOWN)])
+        steps = np.minimum(np.asarray(scale.norm(values)) * colormap.N, colormap.N - 1)
+        self._color = np.where(self._behind, colormap.N, steps).astype(np.int16)
         if self._behind.any():
             self._color_key = [(column.name, [(_dot(UNKNOWN, 0), "unknown")])]
 
     def _color_by_group(self, column: pd.Series, may_use_markers: bool) -> None:
-        # Past the end of the palette, colours repeat with another marker.
-        rounds = 3 if may_use_markers and self._n <= MAX_POINTS else 1
-        self.groups = groups = Groups.of(column, rounds * len(PALETTE))
-        codes = np.arange(len(groups.names))
-        markers = np.where(codes < groups.named, codes // len(PALETTE), 0)
-        self._rgba, self._markers = (
-            to_rgba_array(groups.colors)[groups.codes],
-            markers[groups.codes],
-        )
+        has_markers = may_use_markers and self._n <= MAX_POINTS
+        per_marker = self._palette.per_marker
+        # No two groups may look the same.
+        looks = len(self._palette.distinct or range(MAX_GROUPS))
+        looks = max(looks, len(_MARKERS) * per_marker) if has_markers else looks
+        self.groups = groups = self._groups_of(column, min(looks, MAX_GROUPS))
+        codes = np.arange(len(groups.names), dtype=np.int16)
+        markers = np.where(has_markers & (codes < groups.named), codes // per_marker, 0)
+        self._rgba, self._color = to_rgba_array(groups.colors), groups.codes
+        self._markers = markers[groups.codes]
         self._behind = groups.codes >= groups.named
         dots = map(_dot, groups.colors, markers)
         self._color_key = [(column.name, list(zip(dots, groups.names, strict=True)))]
 
     def _shape_by_group(self, column: pd.Series) -> None:
-        groups = Groups.of(column, len(_MARKERS) - 2)
+        groups = self._groups_of(column, len(_MARKERS) - 2)
         self._markers = groups.codes
         entries = [(_dot(INK, code), name) for code, name in enumerate(groups.names)]
         self._shape_key = [(column.name, entries)]
+
+    def _groups_of(self, column: pd.Series, limit: int) -> Groups:
+        groups = Groups.of(column, limit, self._palette)
+        if note := case_note(pd.Series(groups.values, name=column.name)):
+            self._notes.append(escaped(note, 200))
+        return groups
 
 
 def seeded_rng() -> np.random.Generator:
@@ -157,7 +194,7 @@ def seeded_rng() -> np.random.Generator:
     return np.random.default_rng(0x5CA77E2)
 
 
-def draw_density(ax: Axes, points: np.ndarray, rgba: np.ndarray) -> None:
+def draw_density(ax: Axes, points: np.ndarray, colors: np.ndarray, rgba: np.ndarray) -> None:
     """Opacity follows the logarithm of a cell's count; its colour is that of its last point.
 
     A blend of their colours would be one that the legend does not have.
@@ -166,14 +203,17 @@ def draw_density(ax: Axes, points: np.ndarray, rgba: np.ndarray) -> None:
     extent = np.where(high > low, high - low, 1)
 
     def cell_of_each(cells: int) -> np.ndarray:
-        column, row = np.minimum((points - low) / extent * cells, cells - 1).astype(int).T
+        column, row = (
+            np.minimum((values - start) * (cells / length), cells - 1).astype(np.int32)
+            for values, start, length in zip(points.T, low, extent, strict=True)
+        )
         return row * cells + column
 
     cell = cell_of_each(_CELLS)
     counts = np.bincount(cell, minlength=_CELLS**2)
     last = np.zeros(_CELLS**2, int)
     np.maximum.at(last, cell, np.arange(len(cell)))
-    pixels = rgba[last]
+    pixels = rgba[colors[last]]
     pixels[:, 3] = (counts > 0) * (0.1 + 0.9 * (np.log1p(counts) / np.log1p(counts.max())) ** 1.5)
 
     (left, bottom), (right, top) = low, low + extent
@@ -191,15 +231,15 @@ def draw_density(ax: Axes, points: np.ndarray, rgba: np.ndarray) -> None:
     coarse = cell_of_each(_COARSE_CELLS)
     isolated = np.bincount(coarse)[coarse] <= _ISOLATED
     x, y = points[isolated].T
-    ax.scatter(x, y, s=3, c=rgba[isolated], linewidths=0, rasterized=True)
+    ax.scatter(x, y, s=3, c=rgba[colors[isolated]], linewidths=0, rasterized=True)
 
 
-def subsample(extremeness: np.ndarray, limit: int) -> np.ndarray:
-    """The positions of `limit` points at most: the most extreme fifth, the rest at random."""
+def subsample(extremeness: np.ndarray, limit: int, n_extreme: int) -> np.ndarray:
+    """The positions of `limit` points at most: the most extreme, the rest at random."""
     if len(extremeness) <= limit:
         return np.arange(len(extremeness))
-    ranked = np.argpartition(-extremeness, limit // 5)
-    extreme, others = ranked[: limit // 5], ranked[limit // 5 :]
+    ranked = np.argpartition(-extremeness, n_extreme)
+    extreme, others = ranked[:n_extreme], ranked[n_extreme:]
     drawn = seeded_rng().choice(others, limit - len(extreme), replace=False)
     return np.sort(np.concatenate([extreme, drawn]))
 

@@ -12,7 +12,6 @@ from vastpca.analysis.variance import reciprocal
 from vastpca.analysis.vectors import squared_cosines
 from vastpca.collection.columns import label_index
 from vastpca.errors import InputError, OptionError
-from vastpca.preprocessing import Preprocessing
 from vastpca.report.arguments import (
     Column,
     check_count,
@@ -20,9 +19,12 @@ from vastpca.report.arguments import (
     chosen_features,
     column_of,
     columns_of,
+    reconstructed,
+    shown_names,
 )
 from vastpca.report.drawing.canvas import INK, Target, add_note, panels
-from vastpca.report.drawing.colors import VERMILION, numbers_of
+from vastpca.report.drawing.colors import numbers_of
+from vastpca.report.drawing.palettes import DEFAULT, VERMILION, Palette
 from vastpca.report.drawing.points import Points
 from vastpca.report.figures.scores import label_samples
 from vastpca.report.wording import component_title, escaped, percent
@@ -38,8 +40,10 @@ def features(
     *,
     components: Components = None,
     values: pd.DataFrame | None = None,
+    label_by: str | None = None,
     color: Column = None,
     shape: Column = None,
+    palette: Palette = DEFAULT,
     ax: Target = None,
 ) -> np.ndarray:
     """Each feature's values (a row of panels) against each component's scores (a column).
@@ -47,10 +51,11 @@ def features(
     `values` is a frame of samples x features, to draw in place of the reconstruction.
     """
     chosen = chosen_components(record, components, default=2, most=6)
-    shown = chosen_features(record, features, chosen, top=2)
+    shown = chosen_features(record, features, chosen, 2, label_by)
     check_count(len(shown), "The number of --features", 8)
-    heights, caveats = _values(record, shown, values)
-    points, scores = Points(record, color, shape), columns_of(record, "scores", chosen)
+    titles = _titles(record, shown, label_by)
+    heights, caveats = _values(record, shown, titles, values)
+    points, scores = Points(record, color, shape, palette), columns_of(record, "scores", chosen)
 
     size = 2.8 * len(chosen) + 0.6, 2.4 * len(shown) + 0.6
     grid, beside = panels(ax, (len(shown), len(chosen)), size)
@@ -60,8 +65,8 @@ def features(
         axes.tick_params(labelleft=column == 0, labelbottom=row == len(shown) - 1)
     for axes, index in zip(grid[-1], chosen, strict=True):
         axes.set_xlabel(component_title(record, index))
-    for axes, at, caveat in zip(grid[:, 0], shown, caveats, strict=True):
-        axes.set_ylabel(_name(record, at))
+    for axes, title, caveat in zip(grid[:, 0], titles, caveats, strict=True):
+        axes.set_ylabel(title)
         if caveat:
             add_note(axes, caveat, 44 * len(chosen))
     points.draw_key(beside, grid)
@@ -73,19 +78,21 @@ def geometry(
     features: Any = None,
     *,
     values: pd.DataFrame | None = None,
+    label_by: str | None = None,
     color: Column = None,
     labels: Any = False,
+    palette: Palette = DEFAULT,
     ax: Target = None,
 ) -> np.ndarray:
     """How PCA works, on two features alone: their own axes, the projections, and the rotated view.
 
     `values` is a frame of samples x features, to draw in place of the reconstruction.
     """
-    shown = chosen_features(record, features, chosen_components(record, None, 2, 2), top=2)
+    shown = chosen_features(record, features, chosen_components(record, None, 2, 2), 2, label_by)
     if len(shown) != 2:
         raise OptionError(f"This figure takes two different --features, and has {len(shown)}.")
-    xy, caveats = _values(record, shown, values)
-    titles = [_name(record, at) for at in shown]
+    titles = _titles(record, shown, label_by)
+    xy, caveats = _values(record, shown, titles, values)
     if record.attrs["options"]["scale"]:
         xy = xy / record.vector("scale").to_numpy()[shown]
         titles = [f"{title} / its standard deviation" for title in titles]
@@ -93,7 +100,7 @@ def geometry(
     rotated = (xy - centre) @ directions.T
     names = [f"PC{number} ({percent(share)})" for number, share in enumerate(shares, start=1)]
 
-    points = Points(record, color)
+    points = Points(record, color, palette=palette)
     grid, beside = panels(ax, (1, 2), (8.6, 4.5))
     views = (xy, centre, directions), (rotated, np.zeros(2), np.eye(2))
     for axes, (view, origin, basis) in zip(grid[0], views, strict=True):
@@ -112,23 +119,18 @@ def geometry(
 
 
 def _values(
-    record: Record, shown: list[int], given: pd.DataFrame | None
+    record: Record, shown: list[int], titles: list[str], given: pd.DataFrame | None
 ) -> tuple[np.ndarray, list[str]]:
     """Samples x these features, and for each what a reader must be told about its values."""
     if given is not None:
         return _given_values(record, shown, given), [""] * len(shown)
-    everything = list(range(record.n_components))
-    weights = columns_of(record, "loadings", everything)[shown]
-    restored = Preprocessing.of(record).restore(record.arrays["scores"][:], weights, shown)
     variance = record.arrays["feature_variance"][:][shown]
     held = np.where(variance > 0, squared_cosines(record).iloc[shown].sum(axis=1), 1)
     caveats = [
-        f"{_name(record, at)} is reconstructed, with {percent(share)} of its variance."
-        for at, share in zip(shown, held, strict=True)
+        f"{title} is reconstructed, with {percent(share)} of its variance."
+        for title, share in zip(titles, held, strict=True)
     ]
-    return restored.left @ restored.right.T + restored.offset, np.where(
-        held < _EXACT, caveats, ""
-    ).tolist()
+    return reconstructed(record, shown), np.where(held < _EXACT, caveats, "").tolist()
 
 
 def _given_values(record: Record, shown: list[int], given: pd.DataFrame) -> np.ndarray:
@@ -149,9 +151,12 @@ def _given_values(record: Record, shown: list[int], given: pd.DataFrame) -> np.n
     return table
 
 
-def _name(record: Record, feature: int) -> str:
-    name = record.features[feature]
-    return escaped(name if isinstance(name, str) else f"Feature {name}", 24)
+def _titles(record: Record, shown: list[int], label_by: str | None) -> list[str]:
+    names = shown_names(record, shown, label_by)
+    numbered = record.features.dtype.kind in "iu"
+    return [
+        escaped(f"Feature {name}" if numbered and name.isdecimal() else name, 24) for name in names
+    ]
 
 
 def _own_pca(xy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

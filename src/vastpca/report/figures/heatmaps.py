@@ -13,26 +13,35 @@ from vastpca.analysis.lookup import Components
 from vastpca.collection.columns import NUMBER
 from vastpca.errors import InputError, OptionError
 from vastpca.report.arguments import Column, chosen_components, column_of
-from vastpca.report.drawing.canvas import FAINT, INK, Target, add_note, panel
+from vastpca.report.drawing.canvas import FAINT, INK, Target, add_note, fixed_width, panel
 from vastpca.report.drawing.colors import (
-    DIVERGING,
-    PALETTE,
     Groups,
     color_bar,
     draw_legend,
     is_quantity,
     numbers_of,
 )
+from vastpca.report.drawing.palettes import DEFAULT, Palette
 from vastpca.report.wording import component_title, escaped
 from vastpca.store.record import Record
 
 _MAX_VARIABLES, _MAX_COLUMNS, _MAX_NAMES, _MAX_TIMES = 25, 500, 60, 100
 
 
-def associations(record: Record, components: Components = None, *, ax: Target = None) -> Axes:
-    """How much of each component's variance goes with each sheet column."""
+def associations(
+    record: Record,
+    components: Components = None,
+    *,
+    table: pd.DataFrame | None = None,
+    palette: Palette = DEFAULT,
+    ax: Target = None,
+) -> Axes:
+    """How much of each component's variance goes with each sheet column.
+
+    `table` is that of `result.associate()`, if it is at hand.
+    """
     chosen = chosen_components(record, components, default=10, most=30)
-    table = associate(record)
+    table = associate(record) if table is None else table
     if table.empty:
         raise InputError(
             "No sheet column can be set against the components. Give --sheet a table with a "
@@ -48,16 +57,24 @@ def associations(record: Record, components: Components = None, *, ax: Target = 
     r2, q = r2[kept], q[kept]
 
     axes = panel(ax, (2.2 + 0.56 * max(len(chosen), 4), 1.7 + 0.4 * len(r2)))
-    image = axes.imshow(r2, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    image = axes.imshow(
+        r2, cmap=palette.scale("Blues"), vmin=0, vmax=1, aspect="auto", interpolation="nearest"
+    )
+    has_room = (fixed_width(axes) or np.inf) >= 2.2 + 0.45 * len(chosen)
     for (row, column), share in np.ndenumerate(r2.to_numpy()):
         if np.isfinite(share):
-            text = f"{share:.2f}{'*' if q.iat[row, column] < 0.05 else ''}"
-            ink = "white" if share > 0.55 else INK
+            text = (f"{share:.2f}" if has_room else "") + ("*" if q.iat[row, column] < 0.05 else "")
+            ink = "white" if np.mean(image.cmap(share)[:3]) < 0.58 else INK
             axes.text(column, row, text, ha="center", va="center", fontsize=8, color=ink)
     titles = [component_title(record, index).replace(" ", "\n") for index in chosen]
     numeric = set(table.variable[table.treated_as == NUMBER])
-    names = [escaped(name) + (" (number)" if name in numeric else "") for name in r2.index]
-    axes.set_xticks(range(len(chosen)), titles, fontsize=8)
+    names = [
+        escaped(name, 32 if has_room else 14)
+        + (" (number)" if name in numeric and has_room else "")
+        for name in r2.index
+    ]
+    ticks = titles if has_room else record.components[chosen]
+    axes.set_xticks(range(len(chosen)), ticks, fontsize=8, rotation=0 if has_room else 90)
     axes.set_yticks(range(len(r2)), names)
     _hide_frame(axes)
     color_bar(axes, image, "R²", shrink=1 if len(r2) < 6 else 0.55)
@@ -72,6 +89,7 @@ def eigengenes(
     *,
     color: Column = None,
     time: Column = None,
+    palette: Palette = DEFAULT,
     ax: Target = None,
 ) -> Axes:
     """Components as unit-length patterns over the arrays.
@@ -86,11 +104,11 @@ def eigengenes(
     table = vectors.eigengenes(record).iloc[:, chosen]
     table = table.set_axis([component_title(record, index) for index in chosen], axis="columns")
     if time is not None:
-        return _curves(table, column_of(record, time), ax)
-    return _heat_map(table, None if color is None else column_of(record, color), ax)
+        return _curves(table, column_of(record, time), palette, ax)
+    return _heat_map(table, None if color is None else column_of(record, color), palette, ax)
 
 
-def _heat_map(table: pd.DataFrame, column: pd.Series | None, ax: Target) -> Axes:
+def _heat_map(table: pd.DataFrame, column: pd.Series | None, palette: Palette, ax: Target) -> Axes:
     n, k = table.shape
     groups, order = None, np.arange(n)
     if column is not None:
@@ -103,7 +121,9 @@ def _heat_map(table: pd.DataFrame, column: pd.Series | None, ax: Target) -> Axes
     limit = np.abs(cells).max() or 1
     style: Any = {"aspect": "auto", "interpolation": "nearest"}
     extent = (0, n, k - 0.5, -0.5)
-    image = axes.imshow(cells, DIVERGING, vmin=-limit, vmax=limit, extent=extent, **style)
+    image = axes.imshow(
+        cells, palette.scale("RdBu_r"), vmin=-limit, vmax=limit, extent=extent, **style
+    )
     axes.set_yticks(range(k), table.columns)
     if n <= _MAX_NAMES:
         names = [escaped(name, 20) for name in table.index[order]]
@@ -127,7 +147,7 @@ def _heat_map(table: pd.DataFrame, column: pd.Series | None, ax: Target) -> Axes
     return axes
 
 
-def _curves(table: pd.DataFrame, column: pd.Series, ax: Target) -> Axes:
+def _curves(table: pd.DataFrame, column: pd.Series, palette: Palette, ax: Target) -> Axes:
     steps = None
     if column.dtype.kind in "iuf":
         times = numbers_of(column)
@@ -146,7 +166,9 @@ def _curves(table: pd.DataFrame, column: pd.Series, ax: Target) -> Axes:
 
     axes = panel(ax, (5.6, 3.8))
     entries = []
-    for at, (name, color) in enumerate(zip(table.columns, PALETTE, strict=False)):
+    for at, (name, color) in enumerate(
+        zip(table.columns, palette.colors(table.shape[1]), strict=True)
+    ):
         marker = "o^sD"[at % 4] if len(means) <= 40 else None
         (curve,) = axes.plot(centres, means[name], color=color, marker=marker, ms=4.5, lw=1.4)
         entries.append((curve, name))

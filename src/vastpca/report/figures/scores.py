@@ -5,13 +5,32 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from pandas.api.types import is_list_like
 
 from vastpca.analysis.lookup import Components
 from vastpca.analysis.variance import reciprocal
 from vastpca.errors import OptionError
-from vastpca.report.arguments import Column, chosen_components, columns_of, positions
-from vastpca.report.drawing.canvas import INK, Target, add_note, origin_lines, panel, panels
+from vastpca.report.arguments import (
+    Column,
+    chosen_components,
+    column_of,
+    columns_of,
+    joined,
+    positions,
+    projection_onto,
+)
+from vastpca.report.drawing.canvas import (
+    INK,
+    Target,
+    add_note,
+    fixed_width,
+    is_narrow,
+    origin_lines,
+    panel,
+    panels,
+)
 from vastpca.report.drawing.labels import MAX_LABELS, label_points
+from vastpca.report.drawing.palettes import DEFAULT, Palette
 from vastpca.report.drawing.points import MAX_POINTS, Points, seeded_rng, subsample
 from vastpca.report.wording import component_title, escaped, point_noun
 from vastpca.store.record import Record
@@ -25,18 +44,22 @@ def scores(
     shape: Column = None,
     ellipses: bool = False,
     labels: Any = False,
+    overlay: Any = None,
+    palette: Palette = DEFAULT,
     ax: Target = None,
 ) -> Axes:
     """The samples on two components; on one, as a strip per group; on three, in perspective.
 
-    `labels` is True, or the samples to name.
+    `labels` is True, or the samples to name. `overlay` is a projection onto this fit.
     """
     chosen = chosen_components(record, components, default=2, most=3)
-    points, values = Points(record, color, shape), columns_of(record, "scores", chosen)
     titles = [component_title(record, index) for index in chosen]
+    record, points, values = _with_overlay(record, overlay, chosen, color, shape, palette)
     if len(chosen) == 3:
-        if ellipses or labels is not False:
-            raise OptionError("The 3-D view has no ellipses or labels. Name two --components.")
+        if ellipses or labels is not False or overlay is not None:
+            raise OptionError(
+                "The 3-D view has no ellipses, labels or overlay. Name two --components."
+            )
         return _perspective(record, panel(ax, (5.8, 5.2), is_3d=True), points, values, titles)
 
     if len(chosen) == 1:
@@ -63,15 +86,17 @@ def pairs(
     color: Column = None,
     shape: Column = None,
     ellipses: bool = False,
+    palette: Palette = DEFAULT,
     ax: Target = None,
 ) -> np.ndarray:
     """Every pair of the first four components, or of those named."""
     chosen = chosen_components(record, components, default=4, most=8)
     if len(chosen) == 1:
-        return np.array([[scores(record, chosen[0] + 1, color=color, shape=shape, ax=ax)]])
-    points, values = Points(record, color, shape), columns_of(record, "scores", chosen)
+        only = scores(record, chosen[0] + 1, color=color, shape=shape, palette=palette, ax=ax)
+        return np.array([[only]])
+    points, values = Points(record, color, shape, palette), columns_of(record, "scores", chosen)
     side = len(chosen) - 1
-    inches = max(2.1 * side + 0.5, 4.8)
+    inches = fixed_width(ax) or max(2.1 * side + 0.5, 4.8)
     grid, beside = panels(ax, (side, side), (inches, inches))
     for (row, column), axes in np.ndenumerate(grid):
         if column > row:
@@ -84,11 +109,12 @@ def pairs(
         origin_lines(axes)
         axes.sharex(grid[-1, column])
         axes.sharey(grid[row, 0])
-        axes.locator_params(nbins=4)
+        axes.locator_params(nbins=2 if is_narrow(axes) else 4)
         axes.tick_params(labelbottom=row == side - 1, labelleft=column == 0)
+    size = 8 if is_narrow(beside) else None
     for at in range(side):
-        grid[-1, at].set_xlabel(component_title(record, chosen[at]))
-        grid[at, 0].set_ylabel(component_title(record, chosen[at + 1]))
+        grid[-1, at].set_xlabel(component_title(record, chosen[at]), fontsize=size)
+        grid[at, 0].set_ylabel(component_title(record, chosen[at + 1]), fontsize=size)
     for axes in grid[np.tril_indices(side)]:
         axes.autoscale()
     points.draw_key(beside, grid)
@@ -119,6 +145,27 @@ def jitter(n: int) -> np.ndarray:
     return seeded_rng().uniform(-0.28, 0.28, n)
 
 
+def _with_overlay(
+    record: Record, overlay: Any, chosen: list[int], color: Column, shape: Column, palette: Palette
+) -> tuple[Record, Points, np.ndarray]:
+    """All samples to draw, how they look, and their scores on the chosen components."""
+    if overlay is None:
+        return record, Points(record, color, shape, palette), columns_of(record, "scores", chosen)
+    projection = projection_onto(record, overlay)
+    both = joined(record, projection, chosen)
+    # Values that were given for the fit's samples say nothing of the projected ones.
+    color, shape = (
+        column_of(record, given)
+        .reset_index(drop=True)
+        .reindex(range(both.n_samples))
+        .set_axis(both.samples)
+        if is_list_like(given)
+        else given
+        for given in (color, shape)
+    )
+    return both, Points(both, color, shape, palette, projection.n_samples), both.arrays["scores"]
+
+
 def _extremeness(values: np.ndarray) -> np.ndarray:
     """Each row's squared distance from the mean, in standard deviations."""
     return (values - values.mean(axis=0)) ** 2 @ reciprocal(values.var(axis=0))
@@ -144,7 +191,7 @@ def _strips(ax: Axes, points: Points, values: np.ndarray) -> np.ndarray:
 def _perspective(
     record: Record, ax: Any, points: Points, values: np.ndarray, titles: list[str]
 ) -> Axes:
-    rows = subsample(_extremeness(values), MAX_POINTS)
+    rows = subsample(_extremeness(values), MAX_POINTS, MAX_POINTS // 5)
     points.draw(ax, values, rows)
     if len(rows) < len(values):
         shown = f"{len(rows):,} of {len(values):,} {point_noun(record)}s"
