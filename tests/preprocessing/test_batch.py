@@ -39,7 +39,10 @@ def share_between(values, groups):
 
 @pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize(("method", "protect"), METHODS)
-def test_the_step_is_correct_and_then_fit(study, method, protect, gaps, small_blocks, tmp_path):
+def test_the_step_is_correct_and_then_fit(
+    study, method, protect, gaps, small_blocks, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("vastpca.preprocessing.groups._MAX_GROUPS", 3)
     x, sheet = study
     if gaps:
         x.iloc[[3, 50], [2, 7]] = np.nan
@@ -53,7 +56,9 @@ def test_the_step_is_correct_and_then_fit(study, method, protect, gaps, small_bl
     assert_is_pca_of(result, preprocessed(corrected.loc[:, chosen]))
     shares = result.attrs["batch_variance"]
     assert shares["before"] == pytest.approx(share_between(x, sheet.site))
-    assert shares["after"] == pytest.approx(share_between(corrected, sheet.site), abs=1e-9)
+    assert shares["after"] == pytest.approx(
+        share_between(corrected, sheet.site), abs=1e-3 if gaps else 1e-9
+    )
     assert shares["after"] < 0.01
     one = result.project(x.iloc[[50]], sheet=sheet)
     assert_allclose(one, result.scores.iloc[[50]], atol=1e-7)

@@ -8,9 +8,13 @@ import numpy as np
 from vastpca.kernels.moments import Moments
 from vastpca.kernels.tiles import with_data
 from vastpca.preprocessing.stage import Stage
+from vastpca.sources.pieces import cut
+from vastpca.sources.views.transformed import strips
 
 # A sum of squares below this share of what it was computed from is rounding.
 ROUNDING = 1e-12
+_SUMS_BYTES = 16_000_000
+_MAX_GROUPS = 256
 
 
 class GroupMoments(NamedTuple):
@@ -28,14 +32,21 @@ class GroupMoments(NamedTuple):
         source, count = stage.source, int(codes.max()) + 1
         if centre is None or source.density is not None:
             centre = np.zeros(source.shape[1])
-        with stage.naming_cells():
-            _, sums = stage.passes.measure(title, source, partial(_sums, codes, count, centre))
-        observed, totals, raw = np.split(sums, 3, axis=1)
-        offset = totals / np.maximum(observed, 1)
-        squares = raw - totals * offset
-        return cls(
-            observed, centre[:, None] + offset, np.where(squares > ROUNDING * raw, squares, 0)
-        )
+        shape = source.shape[1], count
+        found = cls(np.empty(shape, np.int32), np.empty(shape), np.empty(shape))
+        # Every task holds sums for all the groups of its pass, so many groups take turns.
+        for some in cut(slice(0, count), min(max(_SUMS_BYTES // (24 * shape[0]), 1), _MAX_GROUPS)):
+            rows = np.flatnonzero((codes >= some.start) & (codes < some.stop))
+            part = stage if len(rows) == len(codes) else stage.take(rows)
+            function = partial(_sums, codes[rows] - some.start, some.stop - some.start, centre)
+            with part.naming_cells():
+                _, sums = stage.passes.measure(title, part.source, function)
+            observed, totals, raw = sums.transpose(1, 0, 2)
+            offset = totals / np.maximum(observed, 1)
+            squares = raw - totals * offset
+            found.observed[:, some], found.mean[:, some] = observed, centre[:, None] + offset
+            found.squares[:, some] = np.where(squares > ROUNDING * raw, squares, 0)
+        return found
 
     @property
     def variance(self) -> np.ndarray:
@@ -60,22 +71,26 @@ def _sums(
 ) -> tuple[np.ndarray, np.ndarray]:
     from scipy.sparse import csr_array
 
-    codes, is_dense = codes[samples], isinstance(values, np.ndarray)
-    rows = np.flatnonzero(codes >= 0)
-    groups, within = np.unique(codes[rows], return_inverse=True)
-    members: Any = csr_array((np.ones(len(rows)), (within, rows)), (len(groups), len(codes)))
-    if is_dense and len(groups) <= 32:  # BLAS is the quicker, zeros and all.
-        members = members.toarray()
-
-    def by_group(cells: np.ndarray) -> np.ndarray:
-        return (members @ cells if is_dense else (members @ with_data(values, cells)).toarray()).T
-
-    cells = values - centre[features] if is_dense else values.data.astype(np.float64)
-    sums = np.zeros((values.shape[1], 3, count))
+    groups, within = np.unique(codes[samples], return_inverse=True)
+    height, width = values.shape
+    members: Any = csr_array((np.ones(height), (within, np.arange(height))))
+    sums = np.zeros((width, 3, count))
     sums[:, 0, groups] = np.bincount(within)
-    if (gaps := np.isnan(cells)).any():
-        cells[gaps] = 0
-        sums[:, 0, groups] -= by_group(gaps.astype(np.float64))
-    sums[:, 1, groups] = by_group(cells)
-    sums[:, 2, groups] = by_group(np.square(cells, out=cells))
-    return np.zeros(len(codes)), sums.reshape(len(sums), -1)
+
+    def add(cells: np.ndarray, columns: slice, by_group: Any) -> None:
+        if np.isnan(totals := by_group(cells)).any():
+            gaps = np.isnan(cells)
+            cells[gaps] = 0
+            sums[columns, 0, groups] -= by_group(gaps.astype(np.float64)).T
+            totals = by_group(cells)
+        sums[columns, 1, groups] += totals.T
+        sums[columns, 2, groups] += by_group(np.square(cells, out=cells)).T
+
+    if isinstance(values, np.ndarray):
+        members, centre = members.toarray(), centre[features]
+        for rows, columns in strips(values):
+            add(values[rows, columns] - centre[columns], columns, members[:, rows].dot)
+    else:
+        data = values.data.astype(np.float64)
+        add(data, slice(None), lambda cells: (members @ with_data(values, cells)).toarray())
+    return np.zeros(height), sums

@@ -143,8 +143,18 @@ class Stage:
         entry: Any = {"axis": axis, "rule": rule, "kept": int(kept), "left_out": int(left_out)}
         return self.relabelled(filters=(*self.base.filters, entry))
 
+    @property
+    def has_all_columns(self) -> bool:
+        return np.array_equal(self.columns, np.arange(self.n_columns))
+
+    def gather(self, values: np.ndarray) -> np.ndarray:
+        """The present features' rows of an array over the opened ones."""
+        return values if self.has_all_columns else values[self.columns]
+
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Rows for the present features as rows for all opened ones, with zeros for the rest."""
+        if self.has_all_columns:
+            return values
         whole = np.zeros((self.n_columns, *values.shape[1:]), values.dtype)
         whole[self.columns] = values
         return whole

@@ -19,13 +19,11 @@ from vastpca.preprocessing.design import Term
 from vastpca.preprocessing.groups import GroupMoments
 from vastpca.preprocessing.stage import Stage
 from vastpca.preprocessing.step import Step
-from vastpca.sources.pieces import cut
-from vastpca.sources.views.transformed import Transform
+from vastpca.sources.views.transformed import Transform, strips
 
 MIN_NEW_SAMPLES = 3  # With fewer, a new batch's mean is mostly the samples themselves.
 # What is left of a feature that varied only between batches, as a share of its sum of squares.
 _RESIDUE = 1e-10
-_STRIP_CELLS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -82,10 +80,10 @@ class Batch(Step):
         return stage.then(Transform(_subtract)), 2 + more
 
     def apply(self, stage: Stage) -> Stage:
-        sheet, at = self._sheet(stage), stage.columns
+        sheet = self._sheet(stage)
         if self.effects is not None:
             columns = design.encode(self.batch, sheet)
-            stage = stage.then(Transform(_subtract, (columns,), (self.effects[at],)))
+            stage = stage.then(Transform(_subtract, (columns,), (stage.gather(self.effects),)))
             for term in (term for term in self.batch if term["levels"]):
                 codes, new = self._new_batches(stage, term, sheet)
                 if new is not None:
@@ -94,13 +92,19 @@ class Batch(Step):
                     stage = stage.then(Transform(_subtract, (members.astype(float),), (shifts,)))
         else:
             assert self.shifts is not None and self.factors is not None
-            shifts, factors = self.shifts[at], self.factors[at]
+            shifts, factors = stage.gather(self.shifts), stage.gather(self.factors)
             codes, new = self._new_batches(stage, self.batch[0], sheet)
             if new is not None:
-                more = _z_scores(new) if self.sd is None else combat.posterior(new, self.sd[at])
+                more = (
+                    _z_scores(new)
+                    if self.sd is None
+                    else combat.posterior(new, stage.gather(self.sd))
+                )
                 shifts, factors = map(np.hstack, zip((shifts, factors), more, strict=True))
             of_samples = codes, self._protected(sheet)
-            stage = stage.then(Transform(_adjust, of_samples, (self.expected[at], shifts, factors)))
+            stage = stage.then(
+                Transform(_adjust, of_samples, (stage.gather(self.expected), shifts, factors))
+            )
         for term in self.batch + self.protect:
             if term["column"] in sheet and (note := case_note(sheet[term["column"]])):
                 stage = stage.with_note(note)
@@ -124,7 +128,7 @@ class Batch(Step):
 
     def _residuals(self, stage: Stage, sheet: pd.DataFrame, codes: np.ndarray) -> GroupMoments:
         """Of the values less what is expected of them."""
-        less = Transform(_subtract, (self._protected(sheet),), (self.expected[stage.columns],))
+        less = Transform(_subtract, (self._protected(sheet),), (stage.gather(self.expected),))
         return GroupMoments.of(stage.then(less), codes, "batch residuals")
 
     def _with_combat(self, stage: Stage, codes: np.ndarray, groups: GroupMoments) -> "Batch":
@@ -141,23 +145,29 @@ class Batch(Step):
 
     def _with_moments(self, stage: Stage, codes: Any, groups: GroupMoments | None) -> "Batch":
         """By algebra where that will do, so that sparse data is not made dense to measure it."""
-        before, at, shares = stage.moments, stage.columns, None
+        before, shares = stage.moments, None
         if groups is None:
             moments = self.apply(stage).moments
         else:
+            means, squares = groups.mean, groups.squares
             if self.effects is not None:
-                effects = self.effects[at]
-                centre = effects @ self.batch[0]["centre"]
-                after = groups._replace(mean=groups.mean - effects + centre[:, None])
-            elif self.protect:
-                after = GroupMoments.of(self.apply(stage), codes, "corrected means", before.mean)
+                effects = stage.gather(self.effects)
+                means = means - effects + (effects @ self.batch[0]["centre"])[:, None]
             else:
                 assert self.shifts is not None and self.factors is not None
-                factors, expected = self.factors[at], self.expected[at]
-                mean = (groups.mean - expected - self.shifts[at]) * factors + expected
-                after = GroupMoments(groups.observed, mean, groups.squares * factors**2)
-            moments = after.pooled()
-            shares = {"before": groups.share_between, "after": max(after.share_between, 0.0)}
+                protected = _group_means(self._protected(stage.base.sheet), codes)
+                expected, factors = (
+                    stage.gather(self.expected) @ protected.T,
+                    stage.gather(self.factors),
+                )
+                means = (means - expected - stage.gather(self.shifts)) * factors + expected
+                squares = squares if self.protect else squares * factors**2
+            moments = GroupMoments(groups.observed, means, squares).pooled()
+            between = moments.squares.sum() - squares.sum()
+            if self.effects is None and self.protect:  # The protected part is not rescaled.
+                moments = self.apply(stage).moments
+            after = float(max(between, 0) / (moments.squares.sum() or 1))
+            shares = {"before": groups.share_between, "after": after}
         # Scaling would blow up the rounding that is left of such a feature.
         least = _RESIDUE * (1 if self.method == "standardize" else before.squares)
         varies = before.varies & (moments.squares > least)
@@ -240,7 +250,14 @@ def _regression(
     if groups and not protect:
         effects = np.where(groups.observed > 0, groups.mean - mean[:, None], 0)
         return [(mean + effects @ batch[0]["centre"])[:, None], effects]
-    columns = np.column_stack([np.ones(len(sheet)), design.encode(protect + batch, sheet)])
+    if by_parts := groups is not None and stage.moments.observed.min() == len(sheet):
+        # The protected part follows from what varies within the batches (Frisch and Waugh 1933),
+        # which spares a column for each batch.
+        codes, columns = design.level_codes(batch[0], sheet), design.encode(protect, sheet)
+        batch_means = _group_means(columns, codes)
+        columns -= batch_means[codes]
+    else:
+        columns = np.column_stack([np.ones(len(sheet)), design.encode(protect + batch, sheet)])
     basis, sizes, turn = np.linalg.svd(columns, full_matrices=False)
     rank = int((sizes > design.NEGLIGIBLE * sizes[0]).sum())
     with stage.naming_cells():
@@ -248,8 +265,15 @@ def _regression(
             "batch effects", stage.source, mean, np.ones(len(mean)), basis[:, :rank], axis=1
         )
     coefficients = coordinates / sizes[:rank] @ turn[:rank]
+    if by_parts and groups:
+        effects = groups.mean - mean[:, None] - coefficients @ batch_means.T
+        return [np.column_stack([mean, coefficients]), effects]
     coefficients[:, 0] += mean
     return np.split(coefficients, [1 + design.width(protect)], axis=1)
+
+
+def _group_means(columns: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return pd.DataFrame(columns).groupby(codes).mean().to_numpy()
 
 
 def _z_scores(groups: GroupMoments) -> tuple[np.ndarray, np.ndarray]:
@@ -259,19 +283,18 @@ def _z_scores(groups: GroupMoments) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _subtract(values: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
-    values -= left @ right.T if values.flags.c_contiguous else (right @ left.T).T
+    for rows, columns in strips(values):
+        values[rows, columns] -= left[rows] @ right[columns].T
 
 
 def _adjust(
     values: np.ndarray, codes: np.ndarray, protected: np.ndarray, *of_features: np.ndarray
 ) -> None:
     expected, shifts, factors = of_features
-    batches, codes = np.unique(codes, return_inverse=True)
-    shifts, factors = (np.ascontiguousarray(each[:, batches].T) for each in (shifts, factors))
-    # A few rows at a time, so that the temporary arrays stay in the cache.
-    for rows in cut(slice(0, len(values)), max(_STRIP_CELLS // values.shape[1], 1)):
-        part, level = values[rows], protected[rows] @ expected.T
+    for rows, columns in strips(values):
+        batches, within = np.unique(codes[rows], return_inverse=True)
+        part, level = values[rows, columns], protected[rows] @ expected[columns].T
         part -= level
-        part -= shifts[codes[rows]]
-        part *= factors[codes[rows]]
+        part -= np.ascontiguousarray(shifts[columns, batches].T)[within]
+        part *= np.ascontiguousarray(factors[columns, batches].T)[within]
         part += level

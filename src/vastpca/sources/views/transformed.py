@@ -1,7 +1,8 @@
 """Functions of each value, such as normalising and logging, applied as values are read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from vastpca.errors import DomainError
 from vastpca.kernels.buffers import Buffers
 from vastpca.kernels.tiles import with_data
 from vastpca.sources.base import Source, Values, View
+from vastpca.sources.pieces import cut
+
+_STRIP_CELLS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,13 @@ class Transform:
             of_samples=tuple(a if samples is None else a[samples] for a in self.of_samples),
             of_features=tuple(a if features is None else a[features] for a in self.of_features),
         )
+
+
+def strips(values: np.ndarray) -> Iterator[tuple[slice, slice]]:
+    """Rectangles small enough for the arrays made from one to stay in the cache."""
+    height, width = values.shape
+    tall = min(height, max(_STRIP_CELLS // width, 64))
+    return product(cut(slice(0, height), tall), cut(slice(0, width), _STRIP_CELLS // tall))
 
 
 class Transformed(View):
