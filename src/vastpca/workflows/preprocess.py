@@ -13,6 +13,7 @@ from vastpca.errors import InputError, listing
 from vastpca.preprocessing import Preprocessing, quality
 from vastpca.preprocessing.stage import Stage
 from vastpca.preprocessing.step import Described
+from vastpca.preprocessing.steps.batch import Batch
 from vastpca.preprocessing.steps.selection import Selection
 from vastpca.store.publishing import OutputTransaction
 from vastpca.store.result import open_store
@@ -40,6 +41,9 @@ def preprocess(
     if asked or options.normalize not in (None, "quantile"):
         stage = quality.with_measured_columns(stage)
     preprocessing, stage = Preprocessing.fit(stage, options, first)
+    if (batch := preprocessing.find(Batch)) and batch.shares:
+        shares = "{before:.1%} of the variance before the correction, and {after:.1%} after"
+        stage = stage.with_note(f"The batches held {shares.format(**batch.shares)}.")
     written = written_by_vastpca(job)
     earlier = written[0] if len(job.inputs) == len(written) == 1 else None
     before = [] if earlier else _histories(written)
