@@ -11,7 +11,7 @@ from vastpca.formats.text.cells import TEXT
 def stored(frame, path):
     content, about = encode_frame(frame)
     group = zarr.open_group(path, mode="w")
-    group.create_array("arrow", data=content, chunks=content.shape, attributes=about)
+    group.create_array("arrow", data=content, chunks=(-(-len(content) // 3),), attributes=about)
     return read_frame(zarr.open_group(path, mode="r"))
 
 
@@ -38,11 +38,11 @@ def test_a_column_of_mixed_types_becomes_text(tmp_path):
 
 def test_many_columns_take_few_files(tmp_path):
     assert stored(pd.DataFrame(np.eye(100)), tmp_path).shape == (100, 100)
-    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 3
+    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 5
 
 
 def test_an_absent_chunk_is_an_error(tmp_path):
     stored(pd.DataFrame({"a": [1]}), tmp_path)
-    (tmp_path / "arrow/c/0").unlink()
+    (tmp_path / "arrow/c/1").unlink()
     with pytest.raises(InputError, match="damaged"):
         read_frame(zarr.open_group(tmp_path, mode="r"))

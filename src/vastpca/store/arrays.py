@@ -68,6 +68,18 @@ class StoredArray:
                 (path / ROOT).write_json(metadata)
         return cls(path, metadata, output)
 
+    def lengthened(self, path: StorePath, length: int) -> "StoredArray":
+        """A matrix with more rows at `path`, which shares the files that this one has filled."""
+        metadata = self.metadata | {"shape": [length, self.shape[1]]}
+        counts = len(self) // self.block[0], -(-self.shape[1] // self.block[1])
+        files = (f"c.{row}.{column}" for row, column in np.ndindex(counts))
+        with write_errors(self.output):
+            path.remove()
+            path.make()
+            (path / ROOT).write_json(metadata)
+            self.path.copy_files(files, path)
+        return StoredArray(path, metadata, self.output)
+
     @property
     def name(self) -> str:
         return self.path.location.removeprefix(self.output.location + "/").rpartition("/store/")[2]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -64,7 +64,7 @@ def write_record(
     with write_errors(transaction.output):
         store.map(lambda group: _write_group(store / group, {}), groups)
         store.map(lambda name: _write_array(transaction, name, own[name]), own)
-        for name in ALL_DIMENSIONS.keys() & set(store.names()) - own.keys():
+        for name in set(store.names()) & {*ALL_DIMENSIONS, "X"} - own.keys():
             metadata = (store / name / ROOT).read_json()
             _check_complete(StoredArray(store / name, metadata, transaction.output))
         _write_group(store, {**attrs, "format_version": FORMAT_VERSION})
@@ -88,7 +88,7 @@ def open_store(location: str | os.PathLike, run: str | None = None) -> Record:
         version = _Version(store, run or marker["run"])
         version.read(partial(_check_sizes, store, marker["members"]))
     attrs = {key: value for key, value in root["attributes"].items() if key != "vastpca"}
-    arrays = {
+    arrays: dict[str, Any] = {
         name: VersionedArray(StoredArray(store / name, node, output), version)
         for name, node in root["consolidated_metadata"]["metadata"].items()
         if node["node_type"] == "array"
@@ -97,6 +97,10 @@ def open_store(location: str | os.PathLike, run: str | None = None) -> Record:
         partial(_read_sheet, arrays.pop(name)) if name in arrays else None
         for name in (f"{name}/arrow" for name in _SHEETS)
     )
+    if "scores" in arrays and "loadings" not in arrays:
+        arrays = _OnlyScores(arrays, output)
+        options = _OnlyScores({"transpose": False}, output)
+        attrs = _OnlyScores({"options": options, "projected_from": None} | attrs, output)
     return Record(arrays, attrs, sheet, output.location, feature_sheet)
 
 
@@ -120,8 +124,11 @@ def _write_array(transaction: OutputTransaction, name: str, values: Any) -> None
     names = ALL_DIMENSIONS.get(name)
     if isinstance(values, pd.DataFrame):
         content, about = encode_frame(values)
-        shape = content.shape
-        create(shape, content.dtype, shape, ["byte"], attributes=about).write((), content)
+        # A chunk at a time, because zarr-python copies all that it is given.
+        block = [min(len(content), _CHUNK_CELLS)]
+        array = create(content.shape, content.dtype, block, ["byte"], attributes=about)
+        for rows in cut(slice(0, len(content)), _CHUNK_CELLS):
+            array.write(rows, content[rows])
     elif isinstance(values, pd.Index) and values.dtype.kind not in "fiub":
         # A part at a time, because Python's strings take several times the memory of Arrow's.
         array = create(values.shape, np.dtype(object), [min(len(values), LABEL_ROWS)], names)
@@ -179,6 +186,20 @@ def _check_sizes(store: StorePath, written: dict[str, int]) -> None:
         )
 
 
+class _OnlyScores(dict[str, Any]):
+    """The arrays or attributes of a projection of format 1, which kept nothing of its fit."""
+
+    def __init__(self, content: Mapping[str, Any], store: StorePath) -> None:
+        super().__init__(content)
+        self._store = store
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise InputError(
+            f"{self._store} is a projection by an older vastpca, which stored scores and a sheet "
+            f"but no {name.replace('_', ' ')}. Run `vastpca project` again for this."
+        )
+
+
 @dataclass(frozen=True)
 class _Version:
     """The store that one run wrote. A later run may replace it at any time."""
@@ -190,12 +211,14 @@ class _Version:
         try:
             return reader()
         finally:
-            # Checked afterwards: if the marker is still there, so was everything just read.
-            with read_errors(self.store):
-                if read_marker(self.store).get("run") != self.run:
-                    raise InputError(
-                        f"{self.store} was replaced or removed after it was opened. Open it again."
-                    )
+            self.check()  # Afterwards: if the marker is still there, so was everything just read.
+
+    def check(self) -> None:
+        with read_errors(self.store):
+            if read_marker(self.store).get("run") != self.run:
+                raise InputError(
+                    f"{self.store} was replaced or removed after it was opened. Open it again."
+                )
 
 
 class VersionedArray:
@@ -203,13 +226,13 @@ class VersionedArray:
 
     def __init__(self, array: StoredArray, version: _Version) -> None:
         self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
-        self.stored, self._version = array, version
+        self.stored, self.version = array, version
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        return self._version.read(lambda: self.stored[index])
+        return self.version.read(lambda: self.stored[index])
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[...], dtype)

@@ -4,6 +4,8 @@ The sheet is one array of bytes, an Arrow IPC file: a Zarr array a column would 
 for each, and has no types for categories or missing values.
 """
 
+import io
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,19 +20,22 @@ from vastpca.formats.text.cells import TEXT
 def encode_frame(frame: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:
     """The array's bytes and its attributes. The index is not kept."""
     columns = {str(at): _typed(column) for at, (_, column) in enumerate(frame.items())}
-    table = pa.Table.from_pandas(pd.DataFrame(columns, copy=False), preserve_index=False)
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
-    with pa.ipc.new_file(sink, table.schema, options=options) as file:
+    table = pa.Table.from_pandas(
+        pd.DataFrame(columns, copy=False), nthreads=1, preserve_index=False
+    )
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with pa.ipc.new_file(sink := io.BytesIO(), table.schema, options=options) as file:
         file.write_table(table, max_chunksize=1 << 16)
-    about = {"columns": [str(name) for name in frame.columns], "rows": len(frame)}
-    return np.frombuffer(sink.getvalue(), np.uint8), about
+    content = np.frombuffer(sink.getbuffer(), np.uint8)
+    names = [str(name) for name in frame.columns]
+    return content, {"columns": names, "rows": len(frame), "crc32": zlib.crc32(content.data)}
 
 
 def decode_frame(content: np.ndarray, about: Mapping[str, Any]) -> pd.DataFrame:
     """The frame, indexed by position. Its text stays in Arrow."""
     table = pa.ipc.open_file(pa.py_buffer(content)).read_all()
     text = dict.fromkeys([pa.string(), pa.large_string()], TEXT)
-    frame = table.to_pandas(types_mapper=text.get)
+    frame = table.to_pandas(types_mapper=text.get, self_destruct=True, use_threads=False)
     frame.index, frame.columns = pd.RangeIndex(about["rows"]), about["columns"]
     return frame
 
@@ -38,7 +43,11 @@ def decode_frame(content: np.ndarray, about: Mapping[str, Any]) -> pd.DataFrame:
 def read_frame(group: Any) -> pd.DataFrame:
     """The same from the sheet's own Zarr group."""
     try:
-        return decode_frame(group["arrow"][:], group["arrow"].attrs)
+        content, about = group["arrow"][:], group["arrow"].attrs
+        # zarr-python reads an absent chunk as zeros. Format 1 has one chunk, and no such sum.
+        if "crc32" in about and zlib.crc32(content) != about["crc32"]:
+            raise ValueError("a chunk is absent")
+        return decode_frame(content, about)
     except (KeyError, ValueError, pa.ArrowException) as error:
         raise InputError(
             f"The stored sheet is damaged ({error}). Copy or write the store again."
@@ -49,7 +58,7 @@ def _typed(column: pd.Series) -> pd.Series:
     """The column as it is, or as text if its values have no one type."""
     column = pd.Series(column.array, copy=False)
     try:
-        pa.array(column, from_pandas=True)
+        pa.array(column.cat.categories if column.dtype == "category" else column, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):
         return column.astype(object).map(str, na_action="ignore")
     return column
