@@ -17,17 +17,20 @@ def load(tmp_path):
 
 def test_paths_are_relative_to_the_file(load, tmp_path):
     inputs, options = load("""
-        inputs = ["a/*.tsv", "s3://bucket/x.zarr", {path = "/b.h5", dataset = "X", log = "log2"}]
+        inputs = ["a/*.tsv", "s3://b/x.zarr", {path = "/b.h5", log = "log2", feature_sheet = "f"}]
         output = "~/pca.zarr"
         scheduler-file = "s.json"
         sample_labels = "meta/ids"
         features = ["TP53"]
         k = 3
+        sheet = ["a.csv", "/b.csv"]
+        scratch = "none"
+        storage-option = {anon = true}
     """)
     assert inputs == [
         f"{tmp_path}/a/*.tsv",
-        "s3://bucket/x.zarr",
-        {"path": "/b.h5", "dataset": "X", "log": "log2"},
+        "s3://b/x.zarr",
+        {"path": "/b.h5", "log": "log2", "feature_sheet": f"{tmp_path}/f"},
     ]
     assert options == {
         "output": f"{Path.home()}/pca.zarr",
@@ -35,6 +38,9 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
         "sample_labels": "meta/ids",
         "features": ["TP53"],
         "n_components": 3,
+        "sheet": [f"{tmp_path}/a.csv", "/b.csv"],
+        "scratch": "none",
+        "storage_options": {"anon": True},
     }
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from vastpca.errors import OptionError, listing
-from vastpca.options import EXCLUSIVE, PATH_OPTIONS, Options
+from vastpca.options import EXCLUSIVE, PATH_OPTIONS, SPECS, Options
 
-_INPUT_KEYS = ("path", "log", "samples", "dataset")
+_INPUT_KEYS = ("path", "log", "samples", "dataset", "feature_sheet")
+_PATH_KEYS = {"path", "feature_sheet"}
+_OTHER_NAMES = {"k": "n_components", "storage_option": "storage_options"}
 
 
 def load_config(path: str | os.PathLike) -> tuple[list[Any], dict[str, Any]]:
@@ -40,11 +42,16 @@ def merged(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any
 def _options(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for key, value in table.items():
-        name = "n_components" if key == "k" else key.replace("-", "_")
+        name = key.replace("-", "_")
+        name = _OTHER_NAMES.get(name, name)
         if name in options:
             raise OptionError(f"{name} is set twice. Keep one.")
-        is_path = name in PATH_OPTIONS and isinstance(value, str)
-        options[name] = _located(value, folder) if is_path else value
+        if name not in PATH_OPTIONS or (name, value) == ("scratch", "none"):
+            options[name] = value
+        elif SPECS[name].repeats and isinstance(value, list):
+            options[name] = [_located(item, folder) for item in value]
+        else:
+            options[name] = _located(value, folder)
     Options.of(**options)
     return options
 
@@ -59,8 +66,9 @@ def _input(item: Any, folder: Path) -> Any:
         )
     if not (isinstance(item, dict) and isinstance(item.get("path"), str)):
         raise OptionError('Each of the inputs must be a path, or a table with path = "...".')
-    return item | {"path": _located(item["path"], folder)}
+    return item | {key: _located(item[key], folder) for key in item.keys() & _PATH_KEYS}
 
 
-def _located(location: str, folder: Path) -> str:
-    return location if "://" in location else str(folder / Path(location).expanduser())
+def _located(value: Any, folder: Path) -> Any:
+    is_path = isinstance(value, str) and "://" not in value
+    return str(folder / Path(value).expanduser()) if is_path else value
