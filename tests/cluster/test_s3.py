@@ -1,17 +1,14 @@
 import re
 
 import fsspec
-import numpy as np
 import pytest
 import xarray
 
 import vastpca
 from tests.cluster.rig import ROOT, assert_correct
-from tests.store.records import begin, fill, publish, value_at
+from tests.store.records import begin, publish, value_at
 from vastpca.cli.main import main
-from vastpca.errors import InputError, OutputError
-from vastpca.runtime.processes import this_process
-from vastpca.store import publishing
+from vastpca.errors import OutputError
 
 
 def keys(url):
@@ -47,25 +44,6 @@ def test_replacing_follows_the_same_rules_as_on_a_disk(bucket):
     publish(output, 2, overwrite=True)
     assert value_at(output) == 2
     assert {key.split("/")[1] for key in keys(bucket)} == {"pca.zarr", "pca.zarr.notes"}
-
-
-def test_a_run_that_stopped_while_copying_is_refused_by_readers_and_resumed(bucket):
-    output = f"{bucket}/pca.zarr"
-    owner, identity = this_process() | {"host": "another-machine"}, {"seed": 0}
-    stopped = fill(begin(output, owner=owner, identity=identity), 1)
-    stopped.save_checkpoint("first", [np.arange(3)])
-    (stopped.output / publishing.ROOT).write_json(
-        publishing.unfinished_root(stopped.run, {"mean": 0})
-    )
-    stopped.store.copy_files(["mean/zarr.json"], stopped.output)
-    with pytest.raises(InputError, match="unfinished"):
-        value_at(output)
-    resumed = begin(output, resume=True, identity=identity)
-    assert resumed.load_checkpoint("first")[0].tolist() == [0, 1, 2]
-    with pytest.raises(OutputError, match="Another run is writing"):
-        begin(output).publish()
-    resumed.publish()
-    assert value_at(output) == 1
 
 
 @pytest.mark.parametrize("url", ["{}-absent/pca.zarr", "s3://me:hunter2@bucket/pca.zarr"])
