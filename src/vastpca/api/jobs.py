@@ -37,8 +37,8 @@ def fit(
     default, or all that exist. Options, such as `output="pca.zarr"` or `memory="1GB"`, win over
     those in the TOML file `config`. Without `client`, the active Dask client is used, if any.
     """
-    data, checked = _settings(data, config, n_components=n_components, **options)
-    with open_job(data, checked, client) as job:
+    data, given = _settings(data, config, n_components=n_components, **options)
+    with open_job(data, _fit_options(given), client) as job:
         record = fitting.fit(job)
     # The store names inputs on disk; objects in memory can only be remembered here.
     return Result(record, data if record.attrs["input_locations"] is None else None)
@@ -69,8 +69,8 @@ def inspect(
 
     `values` reads the data once, for each file's range and count of missing values.
     """
-    data, checked = _settings(data, config, n_components=n_components, **options)
-    with open_job(data, replace(checked, output=None), client) as job:
+    data, given = _settings(data, config, n_components=n_components, **options)
+    with open_job(data, replace(_fit_options(given), output=None), client) as job:
         return Inspection(**vars(inspecting.inspect(job, values)))
 
 
@@ -85,18 +85,35 @@ def convert(
 ) -> Conversion:
     """Write any input or collection as one labelled Zarr store, in bounded memory.
 
-    Options in the TOML file `config` that only a fit takes are ignored.
+    With `append=True`, the inputs that the store at `output` lacks are added to it, through the
+    steps that it was written with. Options in the TOML file `config` that only a fit takes are
+    ignored.
     """
-    data, checked = _settings(data, config, output=output, **options)
+    data, given = _settings(data, config, output=output, **options)
+    # As for `project`, "none" says that the new samples are on the store's scale already.
+    log = given.pop("log") if given.get("append") and given.get("log") == "none" else None
+    Options.of(**given)  # A misspelt name gets its hint.
     if unused := [flag(name) for name in options if name not in CONVERT_OPTIONS]:
         raise OptionError(f"convert does not take {listing(unused)}. Give that to fit.")
+    given = {name: value for name, value in given.items() if name in CONVERT_OPTIONS}
+    checked = Options.of(**given)
     if checked.output is None:
         raise OptionError("There is nowhere to write. Add -o NAME.zarr.")
-    with open_job(data, replace(checked, resume=False), client) as job:
+    if checked.append:
+        from vastpca.workflows.append import append
+
+        if appended := append(data, checked, given | ({"log": log} if log else {}), client):
+            return appended
+    with open_job(data, replace(checked, append=False), client) as job:
         return converting.convert(job)
 
 
-def _settings(data: Any, config: Config, **given: Any) -> tuple[Any, Options]:
+def _settings(data: Any, config: Config, **given: Any) -> tuple[Any, dict[str, Any]]:
     inputs, configured = ([], {}) if config is None else configuration.load_config(config)
-    checked = Options.of(**configuration.merged(configured, given))
-    return inputs or None if data is None else data, checked
+    return inputs or None if data is None else data, configuration.merged(configured, given)
+
+
+def _fit_options(given: dict[str, Any]) -> Options:
+    if (options := Options.of(**given)).append:
+        raise OptionError("A fit cannot be appended to. Give --append to convert, and fit again.")
+    return options

@@ -228,10 +228,7 @@ def begin(
     target = StorePath.resolved(output)
     identity = json.loads(json.dumps(identity))
     with write_errors(target):
-        earlier = _earlier_runs(target)
-        stopped = [run for run, about in earlier.items() if is_running(about["owner"]) is False]
-        for run in stopped:
-            OutputTransaction(target, run).recover()
+        earlier, stopped = recover_stopped(target)
         resumed = _resumable(target, earlier, identity) if resume and identity else None
         if resumed:
             OutputTransaction(target, resumed).recover()
@@ -246,6 +243,16 @@ def begin(
                 transaction.discard()
             raise
     return transaction
+
+
+def recover_stopped(output: StorePath) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """Finish or undo what stopped runs left half published. Returns all runs, and those."""
+    with write_errors(output):
+        earlier = _earlier_runs(output)
+        stopped = [run for run, about in earlier.items() if is_running(about["owner"]) is False]
+        for run in stopped:
+            OutputTransaction(output, run).recover()
+    return earlier, stopped
 
 
 def _matches(inputs: Sequence[str]) -> Iterator[str]:
@@ -281,9 +288,9 @@ def _earlier_runs(output: StorePath) -> dict[str, dict[str, Any]]:
     """The description of each run that has a hidden folder here. Half-removed ones are cleared."""
     found = {}
     for transaction in _transactions(output):
-        # The description is written first and may be deleted first, so look in this order.
-        has_parts = transaction.store.exists() or transaction.work.exists()
         with suppress(PermissionError):  # Another user's.
+            # The description is written first and may be deleted first, so look in this order.
+            has_parts = {"store", "work", "next", "previous"} & set(transaction.folder.names())
             if about := transaction.description():
                 found[transaction.run] = about
             elif has_parts:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,14 +14,29 @@ from vastpca.runtime.progress import size_text
 from vastpca.sources.base import Source
 from vastpca.sources.pieces import along, cut
 from vastpca.sources.scratch import tile_bytes
+from vastpca.sources.views.selected import select
 from vastpca.store.arrays import StoredArray
-from vastpca.store.result import write_record
+from vastpca.store.result import VersionedArray, write_record
 from vastpca.streaming.rechunk import LEAST_TILE_BYTES, Tiling, staged
 from vastpca.workflows.job import Job
 
 CHUNK_SIDE = 512
 # How many times over the input may be decoded before a copy to scratch is the cheaper way.
 MOST_REREADS = 4
+
+
+class Extended(NamedTuple):
+    """The matrix at the output, whose rows are the first of the one that replaces it."""
+
+    matrix: VersionedArray
+    has_same_features: bool
+
+    def reusable(self, source: Source) -> StoredArray | None:
+        """Its array, unless the type must widen or its chunks suit only a tiny matrix."""
+        array = self.matrix.stored
+        is_small = 16 * math.prod(array.block) < math.prod(chunk_shape(source.shape))
+        fits = self.has_same_features and array.dtype == source.dtype and not is_small
+        return array if fits else None
 
 
 def write_matrix(
@@ -33,12 +48,17 @@ def write_matrix(
     job: Job,
     arrays: Mapping[str, Any] | None = None,
     feature_sheet: pd.DataFrame | None = None,
+    extended: Extended | None = None,
 ) -> None:
     """Write samples x features to the job's output, which appears only once it is complete.
 
     `arrays` are those of the preprocessing steps.
     """
-    runtime, chunks = job.runtime, chunk_shape(source.shape)
+    runtime, shape = job.runtime, source.shape
+    kept = extended.reusable(source) if extended else None
+    chunks = (kept.block[0], kept.block[1]) if kept else chunk_shape(shape)
+    first_row = len(kept) - len(kept) % chunks[0] if kept else 0
+    source = select(source, np.arange(first_row, shape[0]), None) if first_row else source
     # The rest is for the labels and the sheet, and for memory that is freed but not returned.
     budget, threads = int(0.7 * job.free_memory), runtime.resources().threads
     with job.publishing() as transaction:
@@ -51,12 +71,19 @@ def write_matrix(
             raise BudgetError(
                 f"Writing one chunk takes {least}, and {size_text(budget)} is free. Raise --memory."
             )
-        create = partial(StoredArray.create, compressor=_blosc(source))
-        layout = source.shape, source.dtype, chunks, ("sample", "feature")
-        array = runtime.call(create, transaction.store / "X", transaction.output, *layout)
-        tiling.map("writing", partial(_write_tile, array), runtime)
-        arrays = {"sample": samples, "feature": features, **(arrays or {})}
+        path = transaction.store / "X"
+        if kept:
+            array = runtime.call(kept.lengthened, path, shape[0])
+        else:
+            create = partial(StoredArray.create, compressor=_blosc(source))
+            layout = shape, source.dtype, chunks, ("sample", "feature")
+            array = runtime.call(create, path, transaction.output, *layout)
+        tiling.map("writing", partial(_write_tile, array, first_row), runtime)
+        arrays = {"X": array, "sample": samples, "feature": features, **(arrays or {})}
         runtime.call(write_record, transaction, arrays, attrs, sheet, feature_sheet)
+        if extended:
+            # Of two runs that append at once, the slower fails, or it would drop the other's rows.
+            extended.matrix.version.check()
 
 
 def _blosc(source: Source) -> dict[str, Any]:
@@ -113,7 +140,12 @@ def _task_bytes(source: Source, tile: tuple[int, int], chunks: tuple[int, int]) 
 
 
 def _write_tile(
-    array: StoredArray, source: Source, rows: slice, columns: slice, buffers: Buffers
+    array: StoredArray,
+    first_row: int,
+    source: Source,
+    rows: slice,
+    columns: slice,
+    buffers: Buffers,
 ) -> None:
     """One chunk at a time, so that a sparse tile is never dense as a whole."""
     values: Any = source.read(rows, columns, buffers["tile"])
@@ -122,6 +154,7 @@ def _write_tile(
     for down in cut(rows, array.block[0]):
         band = values[down.start - rows.start : down.stop - rows.start]
         band = band if is_dense else band.tocsc()
+        target = slice(first_row + down.start, first_row + down.stop)
         for across in cut(columns, array.block[1]):
             chunk = band[:, across.start - columns.start : across.stop - columns.start]
-            array.write((down, across), chunk if is_dense else chunk.toarray())
+            array.write((target, across), chunk if is_dense else chunk.toarray())
