@@ -1,7 +1,7 @@
 """One PCA over many study files, and a look at whether it shows biology or batches.
 
 python examples/collection.py                               # makes its own small collection
-python examples/collection.py 'studies/*.txt.gz' samples.csv
+python examples/collection.py 'studies/*.txt.gz' samples.csv [GPL96.annot.gz GPL570.annot.gz ...]
 """
 
 import sys
@@ -13,16 +13,24 @@ from studies import write_studies
 import vastpca
 
 
-def analyse(files: str, sheet: str | None = None) -> vastpca.Result:
-    result = vastpca.fit(files, 5, sheet=sheet, top_variable=1000)
+def analyse(files: str, sheet: str | None = None, *platforms: str | Path) -> vastpca.Result:
+    result = vastpca.fit(
+        files,
+        5,
+        sheet=sheet,
+        feature_sheet=platforms,
+        match_by="Gene symbol" if platforms else None,
+        top_variable=1000,
+    )
     print(result)
     print(result.associate())
     return result
 
 
 if len(sys.argv) > 1:
-    result = analyse(*sys.argv[1:3])
+    result = analyse(*sys.argv[1:])
 else:
     with tempfile.TemporaryDirectory() as folder:
         write_studies(Path(folder))
-        result = analyse(f"{folder}/study*.tsv.gz", f"{folder}/samples.csv")
+        platforms = sorted(Path(folder).glob("*.annot.gz"))
+        result = analyse(f"{folder}/*_series_matrix.txt.gz", f"{folder}/samples.csv", *platforms)
