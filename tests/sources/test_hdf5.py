@@ -13,7 +13,7 @@ from tests.reading import DTYPES, assert_reads, numbers, opened, shapes_and_chun
 from vastpca.errors import InputError
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources import hdf5
-from vastpca.sources.hdf5_chunks import DEFLATE, SHUFFLE, decode
+from vastpca.sources.hdf5_chunks import DEFLATE, SHUFFLE, decode, read_chunks
 from vastpca.sources.raw import RawSource
 
 X = numbers((40, 30))
@@ -50,7 +50,7 @@ def test_chunks_are_decoded_without_h5py(tmp_path, compiled, dtype, pipeline):
     values, storage = numbers(X.shape, dtype), GZIP if pipeline else {"chunks": (16, 7)}
     with h5py.File(written(tmp_path / "x.h5", values, **storage)) as file:
         out = np.empty((30, 22), dtype)
-        chunks = file["X"].id.read_direct_chunk, file["X"].chunks
+        chunks = read_chunks(file["X"], Buffers(), np.s_[5:35, 3:25]), file["X"].chunks
         assert decode(*chunks, pipeline, compiled, np.s_[5:35, 3:25], out, Buffers())
     np.testing.assert_array_equal(out, values[5:35, 3:25])
 

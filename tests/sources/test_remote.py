@@ -190,7 +190,7 @@ def test_the_nodes_of_a_chunk_index_are_requested_together(server, tmp_path, mon
     hdf5(chunks=(100, 2))(tmp_path / "x")
     waits = []
     monkeypatch.setattr(
-        "vastpca.sources.hdf5_remote.request", lambda w: waits.append(w) or remote.request(w)
+        "vastpca.sources.hdf5_remote.request", lambda w, *_: waits.append(w) or remote.request(w)
     )
     source = opened(f"{server.url}/x").source
     pages = [wanted for wanted in waits if wanted.stop - wanted.start > 10_000]

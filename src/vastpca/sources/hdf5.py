@@ -1,6 +1,5 @@
 """Dense HDF5 datasets, in a local file or under a URL."""
 
-import itertools
 import math
 import os
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from vastpca.kernels.buffers import Buffers
 from vastpca.sources import locations
 from vastpca.sources.base import Source
 from vastpca.sources.chunked import Box, ChunkedSource, split_box, within
-from vastpca.sources.hdf5_chunks import SHUFFLE, ChunkReader, can_decode, decode
+from vastpca.sources.hdf5_chunks import SHUFFLE, Chunks, can_decode, decode, read_chunks
 from vastpca.sources.hdf5_files import (
     Dependencies,
     check_dataset,
@@ -116,22 +115,22 @@ class Hdf5Source(ChunkedSource):
             return
         with open_file(self.location, self.open_in_caller) as file:
             dataset = self._dataset(file)
-            remaining = self._decode(dataset.id.read_direct_chunk, box, out, buffers)
+            find = partial(read_chunks, dataset, buffers["decode"]["stored"])
+            remaining = self._decode(find, box, out, buffers)
             self._fill_through(dataset.__getitem__, remaining, box, out)
 
     def _fill_remote(self, metadata: Metadata, box: Box, out: np.ndarray, buffers: Buffers) -> None:
-        remaining = [box]
-        fetched: Callable[[], Any] = dict
+        remaining, fetched = [box], {}
         if self.index and self.prefetcher:
             download = self.prefetcher.claim(box, self._download)
+            ends = download.plan.ends
             # Rounded up, so that the buffer is not reallocated as the compressed sizes vary.
-            size = int(download.plan.ends[-1])
-            stored = buffers["fetched"].array((max(size, out.nbytes),), np.uint8)
+            stored = buffers["fetched"].array((max(int(ends[-1]), out.nbytes),), np.uint8)
             download.plan.gather(download, stored)
-            read_chunk, fetched = _fetched_chunks(self.index, box, stored, download.plan.ends)
-            remaining = self._decode(read_chunk, box, out, buffers)
+            remaining = self._decode(partial(self.index.find, stored, ends, box), box, out, buffers)
+            fetched = self.index.by_position(stored, ends, box) if remaining else {}
         if remaining:
-            with open_remote(metadata, fetched()) as file:
+            with open_remote(metadata, fetched) as file:
                 self._fill_through(self._dataset(file).__getitem__, remaining, box, out)
 
     def _dataset(self, file: h5py.File) -> h5py.Dataset:
@@ -147,16 +146,17 @@ class Hdf5Source(ChunkedSource):
         return dataset
 
     def _decode(
-        self, read_chunk: ChunkReader, box: Box, out: np.ndarray, buffers: Buffers
+        self, find: Callable[[Box], Chunks | None], box: Box, out: np.ndarray, buffers: Buffers
     ) -> list[Box]:
         """Decode what does not need h5py, and return the other parts of the box."""
         if not self.direct:
             return [box]
-        decoded = partial(decode, read_chunk, self.grid, self.pipeline, self.compiled)
+        settings = self.grid, self.pipeline, self.compiled
         return [
             batch
             for batch in split_box(box, self._piece(*BATCH))
-            if not decoded(batch, out[within(batch, box)], buffers["decode"])
+            if (found := find(batch)) is None
+            or not decode(found, *settings, batch, out[within(batch, box)], buffers["decode"])
         ]
 
     def overhead(self, height: int, width: int) -> int:
@@ -173,26 +173,3 @@ class Hdf5Source(ChunkedSource):
 
     def fingerprints(self) -> dict[str, Any]:
         return {locations.redacted(file): locations.fingerprint(file) for file in self.files}
-
-
-def _fetched_chunks(
-    index: ChunkIndex, box: Box, stored: np.ndarray, ends: np.ndarray
-) -> tuple[ChunkReader, Callable[[], Any]]:
-    """Two ways to the chunks of a box in `stored`: by corner, and all by position in the file."""
-    region, bounds, memory = index.region(box), ends.tolist(), stored.data
-    sides = [range(s.start * n, s.stop * n, n) for s, n in zip(region, index.grid, strict=True)]
-    numbers = {corner: i for i, corner in enumerate(itertools.product(*sides))}
-    skips_filters = index.skips_filters[region].ravel().tolist()
-
-    def read_chunk(corner: tuple[int, ...], out: memoryview) -> tuple[int, memoryview]:
-        chunk = memory[bounds[i := numbers[corner]] : bounds[i + 1]]
-        if not chunk:
-            raise OSError("the chunk was never written")
-        out[: len(chunk)] = chunk
-        return skips_filters[i], chunk
-
-    def by_position() -> dict[int, np.ndarray]:
-        chunks = (stored[start:stop] for start, stop in itertools.pairwise(bounds))
-        return dict(zip(index.starts[region].ravel().tolist(), chunks, strict=True))
-
-    return read_chunk, by_position

@@ -1,7 +1,7 @@
 """Plain and gzip chunks of HDF5, decoded in batches with neither h5py's lock nor the GIL.
 
-HDF5 only hands over the stored bytes. libdeflate inflates them, and one NumPy copy a batch undoes
-the shuffle filter and puts the values in their place.
+HDF5, or a download, hands over the stored bytes. libdeflate inflates them, and one NumPy copy a
+batch undoes the shuffle filter and puts the values in their place.
 """
 
 import ctypes
@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import deflate
 import h5py
@@ -19,8 +19,14 @@ from vastpca.kernels.buffers import Buffers
 from vastpca.sources.chunked import Box, within
 
 SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
-# Like h5py's `read_direct_chunk(corner, out=...)`: the filters that were skipped, and the bytes.
-ChunkReader: TypeAlias = Callable[..., tuple[int, Any]]
+
+
+class Chunks(NamedTuple):
+    """The stored bytes of the chunks of a box, in C order: where each starts, and its size."""
+
+    stored: np.ndarray
+    starts: np.ndarray
+    sizes: np.ndarray
 
 
 @cache
@@ -39,8 +45,29 @@ def can_decode(pipeline: list[int]) -> bool:
     return not pipeline or (pipeline in ([DEFLATE], [SHUFFLE, DEFLATE]) and bool(libdeflate()))
 
 
+def _corners(box: Box, grid: tuple[int, ...]) -> list[range]:
+    """Along each axis, where the chunks of a box start."""
+    return [range(s.start - s.start % n, s.stop, n) for s, n in zip(box, grid, strict=True)]
+
+
+def read_chunks(dataset: h5py.Dataset, buffers: Buffers, box: Box) -> Chunks | None:
+    """From a local file. None if a chunk is unwritten, or has skipped a filter."""
+    sides, size = _corners(box, dataset.chunks), math.prod(dataset.chunks) * dataset.dtype.itemsize
+    stored = buffers.array((math.prod(map(len, sides)) * (size + size // 256 + 64),), np.uint8)
+    ends, memory, read = [0], stored.data, dataset.id.read_direct_chunk
+    for corner in itertools.product(*sides):
+        try:
+            skipped_filters, chunk = read(corner, out=memory[ends[-1] :])
+        except (OSError, RuntimeError, ValueError):
+            return None
+        if skipped_filters:
+            return None
+        ends.append(ends[-1] + len(chunk))
+    return Chunks(stored, np.array(ends[:-1]), np.diff(ends))
+
+
 def decode(
-    read_chunk: ChunkReader,
+    found: Chunks,
     grid: tuple[int, ...],
     pipeline: list[int],
     compiled: bool,
@@ -48,23 +75,25 @@ def decode(
     out: np.ndarray,
     buffers: Buffers,
 ) -> bool:
-    """Decode a box into `out`, unless one of its chunks is unwritten, unfiltered or damaged."""
-    shuffled = SHUFFLE in pipeline
-    sides = [range(s.start - s.start % n, s.stop, n) for s, n in zip(box, grid, strict=True)]
+    """Decode the chunks of a box into `out`, unless one is damaged."""
+    sides, shuffled = _corners(box, grid), SHUFFLE in pipeline
     counts = [len(side) for side in sides]
     count, size = math.prod(counts), math.prod(grid) * out.itemsize
-    stored = buffers["stored"].array((count * (size + size // 256 + 64),), np.uint8)
-    ends = _fetch(read_chunk, itertools.product(*sides), stored.data)
-    if ends is None:
+    if pipeline:
+        chunks = buffers["chunks"].array((count * size,), np.uint8)
+        if not _inflate(found, chunks, compiled):
+            return False
+    elif (found.sizes != size).any():
         return False
-    chunks = buffers["chunks"].array((count * size,), np.uint8) if pipeline else stored[: ends[-1]]
-    if not (_inflate(stored, ends, chunks, compiled) if pipeline else chunks.size == count * size):
-        return False
+    elif (np.diff(found.starts) == size).all():
+        chunks = found.stored[found.starts[0] :][: count * size]
+    else:
+        chunks = np.concatenate([found.stored[start : start + size] for start in found.starts])
     if shuffled and compiled and out.itemsize <= 8:
         from vastpca.kernels.jit.shuffle import join_bytes
 
-        # The compressed bytes are no longer needed, so their buffer is reused for the values.
-        values = stored[: chunks.size].view(f"u{out.itemsize}").reshape(count, -1)
+        # `read_chunks` uses this buffer too, and its bytes are no longer needed.
+        values = buffers["stored"].array((count, size // out.itemsize), f"u{out.itemsize}")
         join_bytes(chunks.reshape(count, out.itemsize, -1), values)
         chunks, shuffled = values.ravel().view(np.uint8), False
     shape = tuple(n * step for n, step in zip(counts, grid, strict=True))
@@ -78,37 +107,23 @@ def decode(
     return True
 
 
-def _fetch(read_chunk: ChunkReader, corners: Any, memory: memoryview) -> np.ndarray | None:
-    """Put the stored chunks end to end, and say where each ends."""
-    ends = [0]
-    for corner in corners:
-        try:
-            skipped_filters, chunk = read_chunk(corner, out=memory[ends[-1] :])
-        except (OSError, RuntimeError, ValueError):
-            return None
-        if skipped_filters:
-            return None
-        ends.append(ends[-1] + len(chunk))
-    return np.array(ends)
-
-
-def _inflate(stored: np.ndarray, ends: np.ndarray, chunks: np.ndarray, compiled: bool) -> bool:
+def _inflate(found: Chunks, chunks: np.ndarray, compiled: bool) -> bool:
     library, loop = libdeflate(), _compiled_loop() if compiled else _inflate_each
     decompressor = library.libdeflate_alloc_decompressor()
-    addresses = (stored.ctypes.data, ends, chunks.ctypes.data, chunks.size // (len(ends) - 1))
+    sources, size = found.starts + found.stored.ctypes.data, chunks.size // len(found.starts)
     try:
-        return loop(library.libdeflate_zlib_decompress, decompressor, *addresses)
+        decompress = library.libdeflate_zlib_decompress
+        return loop(decompress, decompressor, sources, found.sizes, chunks.ctypes.data, size)
     finally:
         library.libdeflate_free_decompressor(decompressor)
 
 
 def _inflate_each(
-    decompress: Any, decompressor: int, stored: int, ends: np.ndarray, chunks: int, size: int
+    decompress: Any, decompressor: int, sources: Any, lengths: Any, target: int, size: int
 ) -> bool:
     """A call fails unless the checksum is right and the chunk comes out at exactly its size."""
-    for i in range(len(ends) - 1):
-        start, length = stored + int(ends[i]), int(ends[i + 1] - ends[i])
-        if decompress(decompressor, start, length, chunks + i * size, size, 0):
+    for i in range(len(sources)):
+        if decompress(decompressor, int(sources[i]), int(lengths[i]), target + i * size, size, 0):
             return False
     return True
 

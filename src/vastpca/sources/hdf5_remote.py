@@ -17,7 +17,8 @@ import h5py
 import numpy as np
 
 from vastpca.sources import locations
-from vastpca.sources.chunked import Box, grid_counts
+from vastpca.sources.chunked import Box, grid_counts, within
+from vastpca.sources.hdf5_chunks import Chunks
 from vastpca.sources.remote import REQUEST_BYTES, Range, Ranges, request
 
 PAGE_BYTES = 1 << 16  # the least that is fetched for metadata
@@ -94,6 +95,7 @@ class Metadata:
         key_size, rest = divmod(len(node) - NODE_HEADER - 8 * NODE_CHILDREN, NODE_CHILDREN + 1)
         if not node.startswith(NODE_SIGNATURE) or rest or key_size <= 0 or not (level := node[5]):
             return
+        file = locations.filesystem(self.url)
         for child in range(min(int.from_bytes(node[6:8], "little"), NODE_CHILDREN)):
             at = NODE_HEADER + child * (key_size + 8) + key_size
             start = self.user_block + int.from_bytes(node[at : at + 8], "little")
@@ -101,7 +103,7 @@ class Metadata:
             with self._lock:
                 if key in self._cache or key[1] > self.size:
                     continue
-                self._keep(key, future := request(Range(self.url, *key)), start, len(node))
+                self._keep(key, future := request(Range(self.url, *key), file), start, len(node))
             if level == 2:  # The leaves below it, 4,096 at most, fit in the cache.
                 future.add_done_callback(locations.carrying(self._fetch_leaves))
 
@@ -197,3 +199,16 @@ class ChunkIndex:
     def ranges(self, box: Box) -> Ranges:
         region = self.region(box)
         return Ranges(self.url, self.starts[region].ravel(), self.sizes[region].ravel())
+
+    def find(self, stored: np.ndarray, ends: np.ndarray, box: Box, part: Box) -> Chunks | None:
+        """The chunks of a part of a box, among the box's, which lie end to end in `stored`."""
+        whole, region = self.region(box), self.region(part)
+        if not self.sizes[region].all() or self.skips_filters[region].any():
+            return None
+        starts = ends[:-1].reshape(self.sizes[whole].shape)[within(region, whole)]
+        return Chunks(stored, starts.ravel(), self.sizes[region].ravel().astype(np.int64))
+
+    def by_position(self, stored: np.ndarray, ends: np.ndarray, box: Box) -> dict[int, np.ndarray]:
+        """The same chunks by their positions in the file, as HDF5 asks for them."""
+        chunks = np.split(stored[: ends[-1]], ends[1:-1])
+        return dict(zip(self.starts[self.region(box)].ravel().tolist(), chunks, strict=True))

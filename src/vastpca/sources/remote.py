@@ -34,8 +34,9 @@ class Range(NamedTuple):
     whole: bool = False
 
 
-def request(wanted: Range) -> "Future[bytes]":
-    return POOL.submit(_fetch, *locations.filesystem(wanted.url), wanted)
+def request(wanted: Range, file: tuple[Any, str] | None = None) -> "Future[bytes]":
+    """`file` is the URL's file system and path, from a caller that sends thousands of requests."""
+    return POOL.submit(_fetch, *(file or locations.filesystem(wanted.url)), wanted)
 
 
 def _fetch(files: Any, path: str, wanted: Range) -> bytes:
@@ -89,19 +90,26 @@ class Ranges:
             np.asarray(starts, np.int64), np.asarray(sizes, np.int64)
         )
         self.ends = np.concatenate([[0], np.cumsum(sizes)])  # Range i fills ends[i] to ends[i + 1].
+        # Ranges that follow one another in the file too are copied as one.
+        firsts = np.flatnonzero(starts != np.append(-1, starts + sizes)[:-1])
+        bounds = self.ends[np.append(firsts, len(starts))]
+        starts, sizes = starts[firsts], np.diff(bounds)
         order = np.argsort(starts, kind="stable")
         order = order[sizes[order] > 0]
-        self._starts, self._stops = starts[order], (starts + sizes)[order]
-        self._targets = self.ends[order]
+        self._starts, self._stops, self._targets = (
+            starts[order],
+            (starts + sizes)[order],
+            bounds[order],
+        )
         # The furthest byte so far, because Zarr lets the chunks of a shard overlap.
         self._reach = np.maximum.accumulate(self._stops)
         breaks = np.flatnonzero(self._starts[1:] > self._reach[:-1] + GAP_BYTES)
-        firsts = [*self._starts[:1].tolist(), *self._starts[breaks + 1].tolist()]
-        lasts = [*self._reach[breaks].tolist(), *self._reach[-1:].tolist()]
+        lows = [*self._starts[:1].tolist(), *self._starts[breaks + 1].tolist()]
+        highs = [*self._reach[breaks].tolist(), *self._reach[-1:].tolist()]
         self.requests = [
-            Range(url, start, min(start + REQUEST_BYTES, last))
-            for first, last in zip(firsts, lasts, strict=True)
-            for start in range(first, last, REQUEST_BYTES)
+            Range(url, start, min(start + REQUEST_BYTES, high))
+            for low, high in zip(lows, highs, strict=True)
+            for start in range(low, high, REQUEST_BYTES)
         ]
 
     def gather(self, download: Download, out: np.ndarray) -> None:
