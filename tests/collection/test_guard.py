@@ -214,7 +214,9 @@ def test_measures_are_told_apart_when_one_lacks_a_sample(read):
 
 
 @pytest.mark.parametrize("place", [0, 60, 120])
-@pytest.mark.parametrize("names", ["N_unmapped N_noFeature", "no_feature ambiguous", "__ambiguous"])
+@pytest.mark.parametrize(
+    "names", ["N_unmapped N_noFeature", "no_feature ambiguous", "__ambiguous __new"]
+)
 def test_read_counters_are_no_features_wherever_they_stand(read, names, place):
     frame = table()
     counters = pd.DataFrame(99_999, pd.Index(names.split(), name="gene"), frame.columns)
@@ -243,6 +245,15 @@ def test_ids_and_covariates_beside_genes_are_annotations(read, as_text):
     assert_matrix(read(frame.assign(**extra), as_text=as_text), frame)
     assert list(read.dataset.sheet["age"]) == list(extra["age"])
     assert read(frame.assign(**extra), as_text=as_text, columns="*").shape[1] == 8
+
+
+def test_a_fit_settles_the_doubts_about_data_that_is_projected(tmp_path):
+    frame = cohort().assign(Gehege=rng.integers(1, 9, 120))
+    for options in ({"columns": "*"}, {"ignore_columns": "Gehege"}):
+        result = vastpca.fit(frame, 2, quiet=True, **options)
+        assert_allclose(result.project(frame, quiet=True), result.scores, atol=1e-9)
+    result = vastpca.fit(cohort(), 2, quiet=True)
+    assert_allclose(result.project(frame, quiet=True), result.scores, atol=1e-9)
 
 
 def test_each_remedy_for_a_doubtful_feature_does_what_it_says(read):

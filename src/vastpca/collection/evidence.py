@@ -5,10 +5,12 @@ others, and an exact formula such as a mean. A finding needs two. Samples are ca
 since they may be rows or columns; `values` has one row for each, over a few of the features.
 """
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain, takewhile
 
 import numpy as np
 import pandas as pd
@@ -68,7 +70,8 @@ class Values:
         self.count = present.sum(axis=1)
         self.low, self.high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
         filled = np.where(present, values, 0)
-        self.size = np.abs(filled).sum(axis=1) / np.maximum(self.count, 1)
+        # Square roots keep one abundant feature from setting the size.
+        self.size = (np.sqrt(np.abs(filled)).sum(axis=1) / np.maximum(self.count, 1)) ** 2
         self.whole = (filled == np.rint(filled)).all(axis=1)
         self.bounded = (self.low >= 0) & (self.high <= 1)
         self.fractions = self.bounded & ~self.whole
@@ -91,7 +94,7 @@ class Values:
         correlation /= np.maximum(np.linalg.norm(others, axis=1), 1e-9)
         typical = np.median(correlation[usual])
         follows = correlation > typical / 2
-        return follows & (typical > 0.4), ~follows & (typical > 0.4)
+        return follows & (typical > 0.4), ~follows & (correlation < 0.3) & (typical > 0.4)
 
     def other_numbers(self, usual: np.ndarray) -> np.ndarray:
         """Which lines have another kind of number than the usual ones. All zeros is no kind."""
@@ -126,9 +129,10 @@ def among_samples(names: Sequence[str], values: Values, breaks: Sequence[int]) -
         rest = [n for n in range(len(names)) if n not in found.aside and values.count[n]]
         runs = np.searchsorted(sorted(breaks), rest, "right")
         accompanied = _beside(np.isin(np.arange(len(names)), list(found.aside)))
+        by_text = np.isin(rest, breaks) | np.isin(np.add(rest, 1), breaks)
         rest_names = [stems.get(n, names[n]) for n in rest]
         rest_values = Values(values.all[rest])
-        found.add(_single_lines(rest_names, rest_values, runs, accompanied[rest]), rest)
+        found.add(_single_lines(rest_names, rest_values, runs, by_text, accompanied[rest]), rest)
     return found
 
 
@@ -157,7 +161,10 @@ def _p_values(names: Sequence[str], values: Values) -> list[int]:
         others = [name for name, other in zip(names, usual & ~candidates, strict=True) if other]
         own = [names[n] for n in np.flatnonzero(candidates).tolist()]
         mark = frozenset.intersection(*map(words, own)).difference(*map(words, others))
-        if mark and len(own) in (len(others), sum(vocabulary.follow_pattern(others))):
+        if (mark or len(set(own)) == 1) and len(own) in (
+            len(others),
+            sum(vocabulary.follow_pattern(others)),
+        ):
             found = candidates
     return np.flatnonzero(found).tolist()
 
@@ -206,11 +213,12 @@ _ANY_WORD = STATISTICS | MEASURES | vocabulary.QUALITIES | {"bead", "array"}
 
 
 def _single_lines(
-    names: list[str], values: Values, runs: np.ndarray, accompanied: np.ndarray
+    names: list[str], values: Values, runs: np.ndarray, by_text: np.ndarray, accompanied: np.ndarray
 ) -> Findings:
     """The statistics and annotations among the samples, and the lines that may be such.
 
-    Columns of text divide the lines into `runs`. Those `accompanied` are next to p-values.
+    Columns of text divide the lines into `runs`. Those `by_text` are next to such a column, and
+    those `accompanied` are next to p-values.
     """
     patterned = np.array(vocabulary.follow_pattern(names), bool)
     telling = np.array([is_only(name, STATISTICS | MEASURES) for name in names], bool)
@@ -246,14 +254,14 @@ def _single_lines(
     measure = frozenset.intersection(*(words(names[n]) for n in np.flatnonzero(usual))) & MEASURES
     unmeasured = np.array([bool(measure) and not words(name) >= measure for name in names])
 
-    aside = derived | (telling & (odd | (off_scale & (summary | ~follows))))
+    aside = derived | (telling & (odd | (off_scale & (summary | (stands_out & ~follows)))))
     aside |= ~patterned & ((hinting & foreign) | (unmeasured & (odd | (times < 0.1))))
     aside |= stands_out & (hinting | summary) & ((times > 100) | (times < 0.01)) & (times > 0)
     apart = runs != np.bincount(runs[usual]).argmax()
     in_company = (telling & (summary | ~follows)) | (foreign & (hinting | ~patterned))
-    in_company |= ~patterned & (((hinting | apart) & odd) | (hinting & ~follows))
+    in_company |= ~patterned & (((hinting | apart) & odd) | (hinting & ~follows) | other_numbers)
     alien = foreign & ~patterned & (other_numbers | (times > 1000))
-    aside |= alien & _beside(alien)
+    aside |= alien & (_beside(alien) | by_text)
     while (more := in_company & ~aside & (apart | accompanied | _beside(aside))).any():
         aside |= more
 
@@ -266,7 +274,7 @@ def _single_lines(
         elif alien[n] and stands_out[n]:
             found.doubtful[n] = "unlike the samples in both name and kind of number"
         elif stands_out[n] and (unrelated[n] or foreign[n]):
-            found.odd[n] = "unlike the others"
+            found.odd[n] = "unlike the others in name and values"
     return found
 
 
@@ -347,45 +355,79 @@ def _steps(lines: np.ndarray) -> np.ndarray:
     return np.where(fits.any(axis=0), 0.1 ** fits.argmax(axis=0), 0)
 
 
-def among_features(names: Sequence[str], values: Values) -> Findings:
-    """Ids and covariates of the samples at either end. `values` has a row for each feature.
+def outsiders(names: Sequence[str]) -> list[int]:
+    """The features at either end whose names are those of covariates, or are unlike the others'."""
+    skeletons = list(map(skeleton, names))
+    counts = Counter(skeletons)
+    if len(counts) == 1:
+        return []
+    in_series = [counts[key] > 2 for key in skeletons]
+    is_series = sum(in_series) >= 0.7 * len(names)
+    forms = Counter(map(_form, names))
+    are_codes = sum(map(_is_code, names)) >= 0.7 * len(names)
 
-    Features may be in any units, so this finds nothing unless the others are of one kind.
+    def stands_out(n: int) -> bool:
+        if is_series:
+            return not in_series[n]
+        is_rare = are_codes and not _is_code(names[n]) and forms[_form(names[n])] < len(names) / 3
+        return is_rare or _is_covariate(names[n])
+
+    ends = (takewhile(stands_out, order) for order in (range(len(names)), range(len(names))[::-1]))
+    ids = (n for n, name in enumerate(names) if _ID.search(name))
+    return sorted({*chain(*ends), *ids})
+
+
+_ID = re.compile(r"(?i:(?:^|[\W_])(?:id|(no|nr|number|code))\.?$|^id[\W_])|[a-z](?:ID|Id)$")
+
+
+def _is_code(name: str) -> bool:
+    return name.isupper() or (name[:1].isupper() and skeleton(name) != name)
+
+
+def _form(name: str) -> tuple[bool, bool]:
+    """The same for mouse genes such as Actb and Sox2."""
+    return name.isupper(), name[:1].isupper() and name.isalnum()
+
+
+def _is_covariate(name: str) -> bool:
+    """BMI1 and Rin1 are genes."""
+    is_gene = is_numbered(name) and name[:1].isupper() and name.isalnum()
+    return bool(_ID.search(name) or (words(name) & vocabulary.COVARIATES and not is_gene))
+
+
+def among_features(names: Sequence[str], values: Values, suspects: list[int]) -> Findings:
+    """Which `outsiders` are ids or covariates of the samples. `values` has a row for each feature.
+
+    Features may be in any units, so only ids are found unless the others are of one kind.
     """
     found = Findings()
-    is_id = [bool(words(name) & vocabulary.IDS) and not is_numbered(name) for name in names]
-    is_id = np.array(is_id) & values.whole & [len(words(name)) < 4 for name in names]
-    is_id &= [not words(name) & {"of", "number", "no"} or "id" in words(name) for name in names]
-    covariate = np.array([bool(words(name) & vocabulary.COVARIATES) for name in names])
-    covariate &= [not is_numbered(name) for name in names]
-    coded = np.array([name.isupper() or skeleton(name) != name for name in names])
-    usual = ~is_id & ~covariate & (values.count > 0)
-    if coded[usual].sum() >= 0.8 * usual.sum():
-        usual &= coded
-    if is_id.sum() < len(names) / 2:
-        found.aside = dict.fromkeys(np.flatnonzero(is_id).tolist(), "ids")
-    if usual.sum() < 4:
+    for n in suspects if 2 * len(suspects) <= len(names) else ():
+        # A leaf number or a copy number is a measurement, and repeats.
+        is_distinct = len(np.unique(values.all[n])) == values.all.shape[1] >= FEWEST_VALUES
+        if (is_id := _ID.search(names[n])) and values.whole[n] and (not is_id[1] or is_distinct):
+            found.aside[n] = "ids"
+    usual = values.count > 0
+    usual[suspects] = False
+    others, sizes = [names[n] for n in np.flatnonzero(usual).tolist()], values.size[usual]
+    if len(others) < 4:
         return found
-    sizes = values.size[usual]
-    is_series = len({skeleton(names[n]) for n in np.flatnonzero(usual).tolist()}) <= usual.sum() / 4
+    is_series = len(set(map(skeleton, others))) <= len(others) / 4
+    is_coded = is_series or sum(map(_is_code, others)) >= 0.7 * len(others)
     one_unit = sizes.max() <= 5 * sizes.min() or values.whole[usual].all()
-    is_coded, are_many = coded[usual].all(), usual.sum() >= 20
-    if not (is_series or sum([is_coded, one_unit, are_many]) >= 2):
+    if not (is_series or sum([is_coded, one_unit, len(others) >= 20]) >= 2):
         return found
-    unlike = (values.whole & (values.whole[usual].mean() < 0.1)) | (values.size > 5 * sizes.max())
+    large = values.size > 5 * sizes.max()
+    unlike = values.whole & (large | (values.whole[usual].mean() < 0.1))
     unlike |= ~values.whole & values.whole[usual].all()
-    unlike &= (values.size > 0) & (values.count >= FEWEST_VALUES)
-    inside = np.flatnonzero(usual).tolist()
-    at_edge = (np.arange(len(names)) < inside[0]) | (np.arange(len(names)) > inside[-1])
-    outnumbered = is_coded and usual.mean() >= 0.7
-    for n in np.flatnonzero(at_edge & ~is_id).tolist():
-        if covariate[n] and (unlike[n] or outnumbered):
-            found.aside[n] = "annotations"
-        elif unlike[n] and is_coded and not any(_case(names[n]) == _case(names[m]) for m in inside):
+    unlike &= (values.low < values.high) & (values.count >= FEWEST_VALUES)
+    for n in suspects:
+        if n in found.aside:
+            continue
+        if _is_covariate(names[n]):
+            if unlike[n] or large[n] or (is_coded and usual.mean() >= 0.7):
+                found.aside[n] = "annotations"
+        elif unlike[n]:
             found.doubtful[n] = "unlike the features in both name and values"
+        elif not names[n].isupper():
+            found.odd[n] = "unlike the others in name"
     return found
-
-
-def _case(name: str) -> tuple[bool, bool, bool]:
-    """Mouse genes such as Actb and Sox2 are alike in this, but g1 and cage are not."""
-    return name.isupper(), name.istitle() and name.isalnum(), name.islower() and is_numbered(name)

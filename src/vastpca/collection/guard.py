@@ -37,8 +37,9 @@ MOST_LINES = 20_000  # a longer axis is examined only at its ends
 STRIPS, STRIP = 4, 48  # the values examined: so many strips of so many consecutive places
 MOST_KEPT_BYTES = 32_000_000  # of numbers that are set aside, and kept as annotations
 _TOTALS = {
-    spell(name)
-    for name in ("total", "totals", "grand total", "sum", "total counts", "total_counts", "mean")
+    spell(name.replace(" ", joint))
+    for name in ("total", "totals", "grand total", "sum", "total counts", "total reads", "mean")
+    for joint in (" ", "_", ".")
     for spell in (str.lower, str.upper, str.title, str.capitalize)
 }
 _NOT_FEATURES = pa.array(names.COUNTERS | _TOTALS, pa.large_string())
@@ -115,12 +116,21 @@ class _Guard:
             _check_totals(member, totals, found)
             lines = _ends(len(labels))
             some = labels[lines].tolist()
-            if _has_plain_ends(some):
+            if suspects := evidence.outsiders(some):
                 values = Values(_examined(transpose(member.source), lines))
-                found.add(evidence.among_features(some, values), lines)
+                found.add(evidence.among_features(some, values, suspects), lines)
+            # Among genes, a word is a covariate more often than not, even if its values pass.
+            look = names.look_of(labels) if found.odd and axis == "columns" else None
+            if look and not look.of_samples and look.what != names.NUMBERED_FEATURES:
+                found.doubtful |= dict.fromkeys(found.odd, "not named like the genes")
+                found.odd = {}
         if self.known is not None:
-            for position in [n for n in (*found.aside, *found.doubtful) if labels[n] in self.known]:
-                found.keep(position)
+            # The fit has settled it: what it lacks plays no part.
+            found.aside |= dict.fromkeys(found.doubtful, "annotations")
+            found.doubtful, found.odd = {}, {}
+            found.aside = {
+                n: what for n, what in found.aside.items() if labels[n] not in self.known
+            }
         return self._settled(member, axis, found)
 
     def check_samples(self, member: Member) -> Member:
@@ -198,9 +208,10 @@ class _Guard:
         if found.doubtful:
             raise self._doubt(member, axis, found)
         if found.odd:
+            role = "samples" if axis == member.axis else "features"
             note = (
-                f"{axis.title()} of {stored.name} kept, though unlike the samples in name "
-                f"and values: {listing(labels[list(found.odd)])}."
+                f"{axis.title()} of {stored.name} kept as {role}, though "
+                f"{next(iter(found.odd.values()))}: {listing(labels[list(found.odd)])}."
             )
             stored = replace(stored, notes=(*stored.notes, note))
         if found.renamed:
@@ -403,12 +414,6 @@ def _has_statistic(labels: pd.Index) -> bool:
     return len(labels) > 0 and bool(labels.str.contains(pattern, case=False).any())
 
 
-def _has_plain_ends(labels: list[str]) -> bool:
-    """Whether the features begin or end with what could be a covariate: no code like the rest."""
-    ends = (labels[0], labels[-1])
-    return any(not names.is_numbered(name) for name in ends)
-
-
 def _counters_and_totals(labels: pd.Index) -> tuple[list[int], list[int]]:
     ids = pa.array(labels.astype(TEXT, copy=False))
     named = pc.indices_nonzero(pc.is_in(ids, _NOT_FEATURES)).to_pylist()
@@ -416,9 +421,9 @@ def _counters_and_totals(labels: pd.Index) -> tuple[list[int], list[int]]:
     totals = [n for n in named if n not in counters]
     if [labels[n] for n in counters] == ["ambiguous"]:
         counters = []
-    # htseq-count keeps the prefix __ for its counters, whichever it adds.
-    ends = {*range(len(ids))[:10], *range(len(ids))[-10:]}
-    counters += [n for n in ends if str(ids[n]).startswith("__")]
+    near = {n + step for n in (0, len(ids), *counters) for step in range(-10, 11)}
+    near = {n for n in near if 0 <= n < len(ids)}
+    counters += [n for n in near if str(ids[n]).startswith(names.COUNTER_PREFIXES)]
     return (sorted(set(counters)) if len(set(counters)) < len(labels) else []), totals
 
 

@@ -22,7 +22,7 @@ SUMMARIES = CENTRES | SPREADS | EXTREMES
 TESTS = _set("fc lfc logfc fold foldchange stat statistic score lr wald dispersion logcpm rank")
 DESCRIPTIONS = _set(
     "start end stop length len width pos position gc chr chrom chromosome strand tss mapinfo exons "
-    "coordinate mz rt mass weight entrez id"
+    "coordinate m/z mz rt mass weight entrez id detected"
 )
 STATISTICS = P_VALUES | SUMMARIES | TESTS | DESCRIPTIONS
 LETTERS = _set("p q t z f b")  # limma's and edgeR's statistics, but samples have such names too
@@ -38,21 +38,26 @@ COVARIATES = _set(
     "year years plate lane run rin pmi group class label target status stage grade site replicate "
     "rep cluster condition treatment outcome survival event diagnosis phenotype cage litter"
 )
-IDS = _set("id ids no nr number code")
 FILLERS = _set(
     "gene transcript tx exon base log adj adjusted value val expr expression row all grand of at "
     "percent pct content effective eff standard dev change n num bp est expected read 2 10"
 )
 
 # What htseq-count, STAR and featureCounts call the reads that they gave to no feature.
-_HTSEQ = ("no_feature", "ambiguous", "too_low_aQual", "not_aligned", "alignment_not_unique")
-COUNTERS = frozenset(
-    {prefix + name for name in _HTSEQ for prefix in ("", "__", "X__")}
-    | {f"N_{name}" for name in ("unmapped", "multimapping", "noFeature", "ambiguous")}
-    | {f"Unassigned_{name}" for name in ("Unmapped", "MultiMapping", "NoFeatures", "Ambiguity")}
+_UNCOUNTED = (
+    "no_feature ambiguous too_low_aQual not_aligned alignment_not_unique unmapped multimapping "
+    "noFeature Unassigned_Unmapped Unassigned_MultiMapping Unassigned_NoFeatures "
+    "Unassigned_Ambiguity"
 )
+COUNTERS = frozenset(
+    spell(prefix + name)
+    for name in _UNCOUNTED.split()
+    for prefix in ("", "_", "__", "X__", "N_", "N.", "N-")
+    for spell in (str, str.lower, str.upper)
+)
+COUNTER_PREFIXES = ("__", "X__", "Unassigned_")  # of the others that those programs may add
 
-_WORD = re.compile(r"iBAQ|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
+_WORD = re.compile(r"iBAQ|m/z|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 _DIGITS = re.compile(r"\d+")
 
 
@@ -155,6 +160,7 @@ _SYMBOL = re.compile(r"[A-Z]([A-Z]{1,6}|[a-z]{2,6})\d{0,3}[A-Za-z]?\d?$")
 _FEATURE_WORDS = _set("g gene f feature v var probe snp otu asv peak protein")
 _SAMPLE_WORDS = _set("s sample patient subject donor cell rep ctrl control wt ko tumor normal")
 _EXAMINED = 200
+NUMBERED_FEATURES = "numbered features"
 
 
 def look_of(labels: pd.Index) -> Look | None:
@@ -178,7 +184,7 @@ def look_of(labels: pd.Index) -> Look | None:
     if 2 * len(stems) <= len(some):
         vocabulary = frozenset().union(*map(words, stems))
         if vocabulary and vocabulary <= _FEATURE_WORDS:
-            return Look("numbered features", False, False, some[0])
+            return Look(NUMBERED_FEATURES, False, False, some[0])
         if vocabulary & _SAMPLE_WORDS or 1 < len(stems) <= 12:
             return Look("numbered samples", True, False, some[0])
     elif len(some) >= 10 and sum(bool(_SYMBOL.match(name)) for name in some) >= 0.8 * len(some):

@@ -110,7 +110,7 @@ def _lower_levels(rows: list[list[str]]) -> list[list[str]]:
     """The header's rows after the first, which give each column's quantity, unit or group."""
     levels = []
     for number, row in enumerate(rows[1 : min(MOST_LEVELS, len(rows) - 1)], 1):
-        if row[0] not in PCL_ROWS:
+        if row[0].upper() not in PCL_ROWS:
             if not is_word(row[-1]) and not is_word(row[len(row) // 2]):
                 break
             _, *below = zip(row, *rows[number + 1 :], strict=True)
@@ -128,7 +128,7 @@ def _header(rows: list[list[str]], height: int) -> tuple[list[str], dict[str, li
     if not height:
         is_star = len(rows[0]) == 4 and rows[0][0] == "N_unmapped" and len(set(rows[0])) == 2
         return STAR_HEADER if is_star else [""] * len(rows[0]), {}
-    levels = [row for row in rows[:height] if row[0] not in PCL_ROWS] or rows[:1]
+    levels = [row for row in rows[:height] if row[0].upper() not in PCL_ROWS] or rows[:1]
     names, others = levels[0], rows[1:height]
     if len(levels) > 1:
         corner = levels[-1][0] if names_ids(levels[-1][0]) else ""
