@@ -20,7 +20,8 @@ from tests.sources.strict import LAYOUTS, StrictSource
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources import working_copy
 from vastpca.sources.pieces import cut
-from vastpca.sources.working_copy import Copied, WorkingCopy
+from vastpca.sources.views import copied
+from vastpca.sources.working_copy import WorkingCopy
 
 PLACES = ["memory", "disk", "both", "partial", "absent", "full disk"]
 
@@ -58,12 +59,12 @@ def saved(x, folder):
     dtype=st.sampled_from(["f4", "i8"]),
 )
 def test_any_rectangles_come_back_exactly(layout, first, second, memory, dtype, monkeypatch):
-    monkeypatch.setattr(working_copy, "_PIECE_CELLS", 300)
-    monkeypatch.setattr(working_copy, "_PIECE_WIDTH", 16)
+    monkeypatch.setattr(copied, "_PIECE_CELLS", 300)
+    monkeypatch.setattr(copied, "_PIECE_WIDTH", 16)
     rng = np.random.default_rng(0)
     x = (300 * rng.standard_normal((90, 50)) * (rng.random((90, 50)) < 0.3)).astype(dtype)
     parent, copy, buffers = StrictSource(x, layout), WorkingCopy("name", memory, None), Buffers()
-    source = Copied(parent, "name", counted=True)
+    source = copied.Copied(parent, "name", counted=True)
     for height, width in (first, second, first):
         for rows in cut(slice(0, 90), height):
             for columns in cut(slice(0, 50), width):

@@ -103,9 +103,9 @@ class DenseTile:
 def shifted(
     values: np.ndarray, origin: np.ndarray, dtype: np.dtype, buffers: Buffers
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`values - origin` in the working dtype, in place if allowed, and the origin as used."""
+    """`values - origin`, contiguous and in the working dtype, and the origin as used."""
     origin = origin.astype(np.result_type(values.dtype, dtype))
-    in_place = values.flags.writeable and values.dtype == dtype
+    in_place = values.flags.writeable and values.flags.forc and values.dtype == dtype
     out = values if in_place else buffers.like(values, dtype)
     # Subtract before casting, to keep the digits. Overflow is seen later, in the moments.
     with np.errstate(under="raise", over="ignore", invalid="ignore"):

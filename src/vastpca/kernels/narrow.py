@@ -32,7 +32,6 @@ class NarrowTile:
         self._origin = pending = typical_values(values)
         if values.dtype != _FLOAT32 or not values.flags.forc:
             values, self._origin = shifted(values, self._origin, _FLOAT32, buffers["shifted"])
-            values = values if values.flags.forc else np.array(values)
             pending = np.zeros(p)
         panels = -(-p // LANES)
         count = -(-n // RUN) * panels

@@ -20,11 +20,12 @@ class Footprint(NamedTuple):
     worker: int  # while a pass runs
     driver: int  # between passes
     persistent: int  # on the driver, all the time
+    compiling: int  # the part of `worker` that Numba holds, also between passes
 
     @property
     def local(self) -> int:
         """When one process is both."""
-        return max(self.worker, self.driver) + self.persistent
+        return max(self.worker, self.driver + self.compiling) + self.persistent
 
 
 def footprint(method: Method, partitioning: Partitioning) -> Footprint:
@@ -47,7 +48,8 @@ def footprint(method: Method, partitioning: Partitioning) -> Footprint:
     finishing = short * k * 8 * 7 + 3 * output
     return Footprint(
         worker=running * a_task + waiting + loading,
-        driver=max(_driver_bytes(method), finishing) + loading,
+        driver=max(_driver_bytes(method), finishing) + _LIBRARIES,
+        compiling=_NUMBA * method.compiled,
         persistent=vectors + result + basis + (summary if method.krylov else 0),
     )
 

@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 
 from vastpca.runtime.base import Runtime
 from vastpca.sources.base import Source
-from vastpca.sources.working_copy import Copied, WorkingCopy
+from vastpca.sources.views.copied import Copied
+from vastpca.sources.working_copy import WorkingCopy
 
 # Of a worker's free memory: what the copy may take while no solver's plan gives it more.
 _USUAL_SHARE = 0.25

@@ -2,9 +2,10 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from vastpca.kernels.buffers import Buffers
 from vastpca.runtime.base import Runtime
@@ -12,6 +13,7 @@ from vastpca.sources.base import Source
 from vastpca.sources.pieces import cut
 from vastpca.sources.scratch import CopiedSource, stage_tile, tile_bytes, tile_shape
 from vastpca.sources.views.stacked import stack
+from vastpca.sources.working_copy import WorkingCopy
 
 T = TypeVar("T")
 
@@ -65,10 +67,11 @@ class _Visits(Generic[T]):
     tiling: Tiling
     visit: Callable[[Source, slice, slice, Buffers], T]
 
-    def __call__(self, partition: slice, _: Any) -> list[T]:
+    def __call__(self, partition: slice, copy: WorkingCopy | None) -> list[T]:
         source, buffers = self.tiling.source, Buffers()
         tiles = map(self.tiling.rectangle, range(partition.start, partition.stop))
-        return [self.visit(source, rows, columns, buffers) for rows, columns in tiles]
+        with copy.bypassed() if copy else nullcontext():  # What is written is not read again.
+            return [self.visit(source, rows, columns, buffers) for rows, columns in tiles]
 
 
 def staged(

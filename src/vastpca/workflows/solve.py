@@ -45,7 +45,14 @@ class _Outcome(NamedTuple):
     moments: Moments | None = None  # with EMPTY_FEATURES
 
 
-def solve(job: Job, prepared: Prepared, transaction: OutputTransaction | None = None) -> Solution:
+def solve(
+    job: Job,
+    prepared: Prepared,
+    transaction: OutputTransaction | None = None,
+    revisited: bool = False,
+) -> Solution:
+    """`revisited` says that later passes will read the source, so its values are worth keeping."""
+    revisited = revisited or job.options.missing == "lowrank"
     problem = Problem.of(prepared.source.shape, job.options)
     problem = replace(problem, stored=bool(transaction))
     while True:
@@ -56,7 +63,8 @@ def solve(job: Job, prepared: Prepared, transaction: OutputTransaction | None = 
                 problem = replace(problem, may_rechunk=False)
                 continue
             with _driver_threads(plan):
-                outcome = _attempt(job, prepared, plan, problem.goal, transaction)
+                copies = revisited or _worth_insuring(job, plan)
+                outcome = _attempt(job, prepared, plan, problem.goal, transaction, copies)
         if outcome.moments:
             prepared = prepared.with_values(outcome.moments)
         retry = _next_problem(job, prepared.source, problem, plan, outcome.status)
@@ -101,6 +109,7 @@ def _attempt(
     plan: Plan,
     goal: Goal,
     transaction: OutputTransaction | None,
+    copies_source: bool,
 ) -> _Outcome:
     method, checkpoints = plan.method, prepared.stage.passes.checkpoints
     reader = Reader(
@@ -111,8 +120,7 @@ def _attempt(
         narrow=method.narrow,
         wide_registers=method.wide_registers,
         group=uuid.uuid4().hex if plan.partitioning.copy.share else None,
-        # The tiles serve the solver. Only imputation comes back to the exact values.
-        copies_source=job.options.missing == "lowrank",
+        copies_source=copies_source,
     )
     try:
         matrix = StreamedMatrix(reader, job.runtime, checkpoints, prepared.profile(method.dtype))
@@ -123,6 +131,13 @@ def _attempt(
         return _Outcome(Status.EMPTY_FEATURES, moments=empty.moments)
     except RangeError:
         return _Outcome(Status.OUT_OF_RANGE)
+
+
+def _worth_insuring(job: Job, plan: Plan) -> bool:
+    """Whether to keep exact values beside rounded tiles, in case those turn out too coarse."""
+    source, (n, p) = job.dataset.source, job.dataset.source.shape
+    both = (n * p * source.bytes_per_cell + plan.partitioning.copy.size) / plan.workers
+    return source.remote and plan.method.narrow and both < plan.method.disk
 
 
 def _first_checked(
