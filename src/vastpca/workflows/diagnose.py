@@ -42,7 +42,7 @@ def shuffled_eigenvalues(job: Job, stage: Stage, record: Record, count: int) -> 
     rows = []
     for number in range(count):
         shuffled = stage.with_source(Shuffled(source, last.fill, (job.options.seed, number)))
-        solution = solve(job, Prepared.of(shuffled, job.options))
+        solution = solve(job, Prepared.of(shuffled, job.options), revisited=True)
         rows.append(solution.components.triplets.singular_values**2 / (n - 1))
     job.check_unchanged()
     return np.array(rows)

@@ -62,6 +62,8 @@ class Inspection:
             "tasks": plan.partitioning.n_partitions,
             "memory": plan.memory,
             "budget": plan.budget,
+            "working_copy": plan.partitioning.copy._asdict(),
+            "source_reads": plan.source_reads,
         }
 
     def __str__(self) -> str:
