@@ -128,6 +128,14 @@ class TestPlatformsThatNumberTheirProbes:
         assert_same(opened(None, manifest=tmp_path / "files.csv", **options), self.EXPECTED)
 
 
+def test_the_row_numbers_of_one_sheet_do_not_claim_another_platform(opened, saved):
+    numbered = array("b", range(1, 9))
+    from_r = saved("r.csv", SHEET.reset_index(names="probe").set_axis(range(1, 9)))
+    own = pd.DataFrame({"probe": range(1, 9), "Gene symbol": SYMBOLS[::-1]})
+    dataset = opened([OLD, numbered], feature_sheet=[from_r, own], match_by="Gene symbol")
+    assert_same(dataset, pd.concat([by_symbol(OLD, SYMBOLS), by_symbol(numbered, SYMBOLS[::-1])]))
+
+
 def test_sheets_add_their_columns_to_those_of_the_input(opened, saved):
     path = saved("a.csv", OLD.T.assign(chromosome=list("XYXYXYXY")).rename_axis("probe"))
     weights = pd.DataFrame({"id": PROBES, "weight": np.arange(8.0)})[::-1]
@@ -181,6 +189,17 @@ def test_other_platforms_and_single_samples_project_by_symbol(tmp_path, saved, r
     other = saved("new.csv", genes.set_axis(["x", "y", "z"], axis=1).T)
     table = pd.DataFrame({"probe": list("xyz"), "Gene Symbol": genes.columns})
     assert_allclose(result.project(other, feature_sheet=table), result.scores, atol=1e-9)
+
+
+@pytest.mark.parametrize("early", [True, False])
+def test_probes_meet_by_symbol_before_or_after_they_are_converted(tmp_path, opened, early):
+    new = array("b", [f"p{number}" for number in range(8)])
+    files = [series(tmp_path, 1, OLD), series(tmp_path, 2, new)]
+    sheets = [annot(tmp_path, 1, PROBES, SYMBOLS), annot(tmp_path, 2, new.columns, SYMBOLS[::-1])]
+    how = {"match_by": "Gene symbol"} if early else {"join": "union"}
+    store = vastpca.convert(files, tmp_path / "x.zarr", feature_sheet=sheets, quiet=True, **how)
+    expected = pd.concat([by_symbol(OLD, SYMBOLS), by_symbol(new, SYMBOLS[::-1])])
+    assert_same(opened(store, match_by="Gene symbol"), expected)
 
 
 def test_public_arrays_by_symbol_give_the_values_of_r(data):

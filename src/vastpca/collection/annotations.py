@@ -76,7 +76,8 @@ def overlaid(layers: Sequence[tuple[pd.DataFrame, np.ndarray]], equals: int = 1)
 
 def with_one_spelling_each(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """With slips in the spelling of groups mended, and notes on them."""
-    columns, notes = {}, []
+    columns = {}
+    notes: list[str] = []
     for name, column in table.items():
         columns[name], note = (column, None) if name == "file" else with_one_spelling(column)
         notes += filter(None, [note])

@@ -202,7 +202,7 @@ def _matched_by(
             continue
         blank = values.isna() | values.isin(_NO_VALUE)
         several = np.asarray(values.str.contains(SEVERAL, regex=False, na=False), bool)
-        keys.append(values.where(~(blank | several)))
+        keys.append(single := values.where(~(blank | several)))
         if (blank | several).all():
             raise InputError(
                 f"No feature of {members[0].name} has one value of {name!r}. Check its "
@@ -210,8 +210,8 @@ def _matched_by(
             )
         summary = (
             f"--match-by {name!r} left out {blank.sum():,} features with no value and "
-            f"{several.sum():,} with several; the other {keys[-1].notna().sum():,} have "
-            f"{keys[-1].nunique():,} values"
+            f"{several.sum():,} with several; the other {single.notna().sum():,} have "
+            f"{single.nunique():,} values"
         )
         counts.setdefault(summary, []).extend(member.name for member in members)
     notes += [f"In {listing(names, 1)}, {summary}." for summary, names in list(counts.items())[:5]]

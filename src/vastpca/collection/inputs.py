@@ -98,7 +98,7 @@ def _described(entry: Mapping[str, Any]) -> Input:
     if not isinstance(sheet, str | os.PathLike | None):
         raise OptionError("The feature_sheet of an input must be the path of a file.")
     given = Input(*map(entry.get, _KEYS))
-    return replace(given, feature_sheet=sheet and locations.absolute(sheet))
+    return replace(given, feature_sheet=locations.absolute(sheet) if sheet else None)
 
 
 def _manifest(location: str) -> list[dict[str, str]]:

@@ -175,6 +175,10 @@ class Table(ABC):
         if numbers is None or (named and _outweighs(named, numbers)):
             return named
         if not self._numbers_are_ids(numbers, ids):
+            # A feature sheet may be another input's, and a column of that very name ends the doubt.
+            is_named = any(keys.rank == _THE_NAME for keys in self.keys.values())
+            if (self.noun == "feature" and not named) or (is_named and ids.dtype.kind != "i"):
+                return named
             raise InputError(
                 f"The {self.noun} ids ({listing(ids[:4], 3)}) match column {numbers.column!r} of "
                 f"{self.name} best, but that looks like row numbers, as R and pandas write them. "
@@ -371,7 +375,8 @@ class Sheet:
 
         `beneath` has other annotations of the same samples. They fill in where no sheet has a row.
         """
-        frames, listed, notes = [], [], []
+        frames: list[pd.DataFrame] = []
+        listed, notes = [], []
         for table in self._tables:
             if (match := table.match(ids)) is None:
                 raise table.no_match(ids)
