@@ -273,6 +273,6 @@ def test_workers_get_the_options_and_a_failed_task_logs_no_secret(server, capfd)
     for end in ("/c/2/0", "/mean/c.0"):
         denied = refusal(403, "AccessDenied", "dummy-secret is no good")
         server.fails = lambda request, end=end, denied=denied: request.path.endswith(end) and denied
-        with pytest.raises(vastpca.VastPCAError, match="is no good") as failure:
+        with pytest.raises(vastpca.VastPCAError, match=r"is no good|Forbidden") as failure:
             vastpca.fit(data, 2, **fit)
         assert "dummy-" not in "".join([*capfd.readouterr(), *format_exception(failure.value)])

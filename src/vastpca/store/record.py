@@ -82,6 +82,8 @@ class Attributes(TypedDict):
     filters: NotRequired[list[dict[str, Any]]]
     batch_variance: NotRequired[dict[str, float]]
     projected_from: NotRequired[dict[str, Any]]
+    chosen_copies: NotRequired[list[str]]
+    working_copy: NotRequired[dict[str, Any]]
     versions: dict[str, str]
 
 

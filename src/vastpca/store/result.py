@@ -125,7 +125,7 @@ def _write_array(transaction: OutputTransaction, name: str, values: Any) -> None
     if isinstance(values, pd.DataFrame):
         content, about = encode_frame(values)
         # A chunk at a time, because zarr-python copies all that it is given.
-        block = [min(len(content), _CHUNK_CELLS)]
+        block: tuple[int, ...] = (min(len(content), _CHUNK_CELLS),)
         array = create(content.shape, content.dtype, block, ["byte"], attributes=about)
         for rows in cut(slice(0, len(content)), _CHUNK_CELLS):
             array.write(rows, content[rows])
