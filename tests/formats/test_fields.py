@@ -157,3 +157,29 @@ def test_genotype_calls_become_dosages(tmp_path, given):
     if item is tmp_path:
         assert list(variants.labels) == ["chrX:100:A:C", "chrX:250:T:A"]
         assert list(variants.annotations["variant_position"]) == [100, 250]
+
+
+def test_longitudes_match_whichever_way_they_count():
+    west = FIELD.assign_coords(lon=np.float32([-180, -90, -0.1, 90]))
+    east = FIELD.assign_coords(lon=[180, 270, 359.9, 90])
+    assert list(opened(west).columns.labels) == list(opened(east).columns.labels)
+    assert opened(west).columns.annotations["lon"][0] == -180
+
+
+def test_a_lone_array_has_the_coordinates_of_its_file(tmp_path):
+    netcdf4(FIELD, tmp_path / "x.nc")
+    FIELD.to_zarr(tmp_path / "x", consolidated=False)
+    with h5py.File(tmp_path / "x.nc") as file:
+        for array in (file["t"], zarr.open_group(tmp_path / "x", mode="r")["t"]):
+            stored = opened(array)
+            assert (list(stored.columns.labels), stored.grid) == (CELLS, ("lat", "lon"))
+            assert_reads(stored.source, FIELD.values)
+
+
+def test_a_lost_coordinate_is_not_taken_for_a_zero(tmp_path):
+    FIELD.to_zarr(tmp_path, consolidated=False, encoding={"lon": {"chunks": (1,)}})
+    (tmp_path / "lon/c/0").unlink(missing_ok=True)
+    assert list(opened(tmp_path).columns.labels) == CELLS
+    (tmp_path / "lon/c/2").unlink()
+    with pytest.raises(InputError, match="lon in"):
+        opened(tmp_path)

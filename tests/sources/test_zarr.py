@@ -196,3 +196,12 @@ def test_a_shard_that_omits_a_chunk(tmp_path, storage):
     assert_reads(source_of(tmp_path, "fill"), array[...])
     array[30:] = 2  # The chunks beyond the array's edge stay absent.
     assert_reads(source_of(tmp_path), array[...])
+
+
+def test_a_matrix_with_an_unknown_codec_is_not_passed_over(tmp_path):
+    group = zarr.open_group(tmp_path, mode="w")
+    group["X"], group["embedding"] = X, X[:, :2]
+    metadata = tmp_path / "X/zarr.json"
+    metadata.write_text(metadata.read_text().replace("zstd", "unheard-of"))
+    with pytest.raises(InputError, match=r"metadata of X.*--dataset from: embedding"):
+        opened(tmp_path)

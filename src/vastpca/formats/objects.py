@@ -14,9 +14,9 @@ import pandas as pd
 
 from vastpca.errors import InputError
 from vastpca.formats.containers import anndata, genotypes
-from vastpca.formats.containers.detect import checked
+from vastpca.formats.containers.detect import open_container
 from vastpca.formats.containers.fields import Coordinate, coordinate_labels, grid_axis, sample_axis
-from vastpca.formats.containers.nodes import Node
+from vastpca.formats.containers.nodes import Node, check_size
 from vastpca.formats.stored import Axis, Request, Stored, check_matrix
 from vastpca.sources import locations
 from vastpca.sources.arrays import ArraySource
@@ -35,7 +35,9 @@ def is_instance(item: Any, module: str, name: str) -> bool:
 
 
 def open_object(item: Any, request: Request) -> Stored:
-    return checked(_open(item, request), request)
+    stored = _open(item, request)
+    check_size(f"The {stored.name}", stored.source.shape, request.memory)
+    return replace(stored, source=exact_integers(stored.source, f"The {stored.name}"))
 
 
 def _open(item: Any, request: Request) -> Stored:
@@ -216,6 +218,16 @@ def _open_node(kind: str, node: Node, read: Callable[[int], Source]) -> Stored:
     return _stored(kind, source, "columns" if is_matrix and axis else "rows", evidence)
 
 
+def _with_coordinates(node: Node, request: Request) -> Stored:
+    """An array that is opened again through its file, which has its coordinates."""
+    request = replace(request, dataset=node.path, sample_labels=None, feature_labels=None)
+    stored = open_container(node.location, node.kind, request)
+    side, evidence = (
+        (stored.samples, stored.evidence) if stored.samples else ("rows", "as in NumPy")
+    )
+    return replace(stored, samples=side, evidence=evidence, dataset=None)
+
+
 def _open_zarr(array: Any, request: Request) -> Stored:
     from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
@@ -232,6 +244,13 @@ def _open_zarr(array: Any, request: Request) -> Stored:
     # A store in memory cannot be half-copied, so what it lacks are chunks of fill values.
     absent = "fill" if isinstance(store, MemoryStore) else request.absent_chunks
     node = ZarrNode(array, location, array.path)
+    beside = (f"{array.path}/../{name}" for name in node.dimensions if name)
+    if (
+        array.path
+        and isinstance(store, LocalStore)
+        and any(Path(f"{location}/{path}").is_dir() for path in beside)
+    ):
+        return _with_coordinates(node, request)
     return _open_node(
         "Zarr array", node, lambda axis: ZarrSource(array, location, absent, axis, keep_store)
     )
@@ -246,6 +265,10 @@ def _open_h5py(dataset: Any, request: Request) -> Stored:
         raise InputError("The h5py dataset's file is closed. Keep it open, or pass its path.")
     file = dataset.file
     location, absent = locations.absolute(file.filename), request.absent_chunks
+    node = Hdf5Node(dataset, location, (dataset.name or "").lstrip("/"))
+    has_coordinates = any(map(node.coordinate, range(dataset.ndim)))
+    if has_coordinates and file.mode == "r" and _can_reopen(file, location):
+        return _with_coordinates(node, request)
 
     def read(axis: int) -> Source:
         if dataset.name and _can_reopen(file, location):
@@ -254,9 +277,7 @@ def _open_h5py(dataset: Any, request: Request) -> Stored:
         check_dataset(dataset, "The h5py dataset", absent)
         return _copied(dataset, request.scratch(), axis)
 
-    return _open_node(
-        "h5py dataset", Hdf5Node(dataset, location, (dataset.name or "").lstrip("/")), read
-    )
+    return _open_node("h5py dataset", node, read)
 
 
 def _can_reopen(file: Any, path: str) -> bool:

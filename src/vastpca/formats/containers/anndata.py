@@ -84,7 +84,7 @@ def matrix_source(node: Node, request: Request) -> Source:
     elif not node.sparse:
         encoding = node.attrs.get("encoding-type")
         raise InputError(f"{node} is encoded as {encoding!r}. Store it as CSR, CSC or dense.")
-    return node.source(request.absent_chunks)
+    return node.source(request)
 
 
 def table_axis(table: pd.DataFrame, labels: str | None, option: str, name: str) -> Axis:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from vastpca.errors import InputError, listing
 from vastpca.formats.containers.fields import sample_axis
-from vastpca.formats.containers.nodes import LinkError, Node
+from vastpca.formats.containers.nodes import Node, UnreadableError
 from vastpca.formats.containers.vectors import arrow_text
 from vastpca.formats.stored import check_matrix, role
 from vastpca.formats.text.producers import NO_ANNOTATION
@@ -117,7 +117,7 @@ def _table_vectors(table: Node | None, *id_names: str) -> AxisVectors:
 
 
 def _discover(root: Node, dataset: str | None, frames: Mapping[str, Node]) -> Contents:
-    broken: list[LinkError] = []
+    broken: list[UnreadableError] = []
     arrays = [node for node in root.arrays(broken) if not node.path.startswith("#")]  # MATLAB's own
     arrays = [
         node

@@ -33,7 +33,7 @@ def open_dense(root: Node, contents: Contents, request: Request) -> Stored:
     matrix = contents.matrix
     if matrix.is_array:
         check_matrix(str(matrix), matrix.shape, matrix.dtype, flattened=True)
-    source = matrix.source(request.absent_chunks, contents.axis)
+    source = matrix.source(request, contents.axis)
     samples, features = (
         vectors._replace(ids=named_ids(root, option, request) or vectors.ids)
         for vectors, option in (

@@ -1,8 +1,8 @@
 """Opens an HDF5 file, a Zarr store or a NetCDF3 file, and picks its reader by what it holds."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
-from vastpca.errors import BudgetError
 from vastpca.formats.containers import anndata, dense, genotypes, pandas_store, seurat, tenx
 from vastpca.formats.containers.contents import find_contents
 from vastpca.formats.containers.nodes import Node
@@ -10,36 +10,25 @@ from vastpca.formats.stored import Request, Stored
 from vastpca.sources import locations
 from vastpca.sources.views.packed import exact_integers
 
-BYTES_PER_LINE = 16  # the least that a job keeps for each sample and feature
-
 
 def open_container(location: str, kind: str, request: Request) -> Stored:
     """`kind` is "HDF5", "Zarr" or "NetCDF3". Only that library is imported."""
-    with locations.reading(location):
+    with locations.reading(location), ExitStack() as stack:
+        root: Node
         if kind == "Zarr":
             from vastpca.formats.containers import zarr_nodes
 
-            return checked(_read(zarr_nodes.open_root(location), request), request)
-        if kind == "NetCDF3":
+            root = zarr_nodes.open_root(location)
+        elif kind == "NetCDF3":
             from vastpca.formats.containers import netcdf3
 
-            return checked(_read(netcdf3.open_root(location), request), request)
-        from vastpca.formats.containers.hdf5_nodes import Hdf5Node
-        from vastpca.sources.hdf5_files import open_file
+            root = netcdf3.open_root(location)
+        else:
+            from vastpca.formats.containers.hdf5_nodes import Hdf5Node
+            from vastpca.sources.hdf5_files import open_file
 
-        with open_file(location) as file:
-            return checked(_read(Hdf5Node(file, location), request), request)
-
-
-def checked(stored: Stored, request: Request) -> Stored:
-    """Refuse a shape that cannot fit, and guard against integers that are no exact values."""
-    height, width = stored.source.shape
-    if (least := BYTES_PER_LINE * (height + width)) > request.memory:
-        raise BudgetError(
-            f"{stored.name} is {height:,} x {width:,}. A few numbers for each row and column take "
-            f"{least / 1e6:,.0f} MB, and {request.memory / 1e6:,.0f} MB are free. Check its shape, "
-            "or raise --memory."
-        )
+            root = Hdf5Node(stack.enter_context(open_file(location)), location)
+        stored = _read(root, request)
     return replace(stored, source=exact_integers(stored.source, stored.name))
 
 

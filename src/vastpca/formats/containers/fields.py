@@ -3,11 +3,14 @@
 The attributes that identify times, latitudes and longitudes are those of the CF conventions.
 """
 
+import hashlib
 import math
+import pickle
 import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pandas as pd
@@ -21,6 +24,8 @@ from vastpca.formats.stored import Axis, role
 TIME = re.compile(r"(.*[_. ])?(t|\w*time|timestamp|timestep|date|day|month|year)s?([_. ].*|\d+)?")
 LATITUDES, LONGITUDES = ("lat", "latitude"), ("lon", "longitude")
 BYTES_PER_CELL = 100  # of a grid: its label and coordinates, and their copies while they are made
+# The thousands of files of a daily series have one grid, which is labelled once.
+_GRIDS: WeakValueDictionary[bytes, Axis] = WeakValueDictionary()
 
 
 class Coordinate(NamedTuple):
@@ -35,6 +40,13 @@ def _is_latitude(name: str, attrs: Mapping[str, Any]) -> bool:
     return name.lower() in LATITUDES or attrs.get("standard_name") == "latitude" or bool(in_degrees)
 
 
+def _is_longitude(name: str, attrs: Mapping[str, Any]) -> bool:
+    in_degrees = re.fullmatch(r"degrees?_?e(ast)?", str(attrs.get("units")).lower())
+    return (
+        name.lower() in LONGITUDES or attrs.get("standard_name") == "longitude" or bool(in_degrees)
+    )
+
+
 def _is_time(attrs: Mapping[str, Any]) -> bool:
     named = attrs.get("axis") == "T" or attrs.get("standard_name") == "time"
     return named or " since " in str(attrs.get("units"))
@@ -46,8 +58,8 @@ def _score(name: str, attrs: Mapping[str, Any]) -> float:
         return by_name
     if _is_time(attrs):
         return 1.5
-    is_longitude = name.lower() in LONGITUDES or str(attrs.get("units")).startswith("degree")
-    if _is_latitude(name, attrs) or is_longitude or attrs.get("axis") in ("X", "Y"):
+    is_place = str(attrs.get("units")).startswith("degree") or attrs.get("axis") in ("X", "Y")
+    if is_place or _is_latitude(name, attrs) or _is_longitude(name, attrs):
         return -1
     return by_name or int(bool(TIME.fullmatch(name.lower())))
 
@@ -100,6 +112,16 @@ def coordinate_labels(values: Any) -> pd.Index:
     return text((narrow if is_enough else values).astype(str))
 
 
+def _spelled(coordinate: Coordinate) -> pd.Index:
+    """The values in a cell's label. Longitudes count east, from 0 to 360, whatever a file has."""
+    values = np.ravel(coordinate.values)
+    if values.dtype.kind in "if" and _is_longitude(coordinate.name, coordinate.attrs):
+        # Through text, so that float32's -0.1 becomes 359.9 as float64's does.
+        east = np.where(values < 0, values.astype(str).astype(np.float64) + 360, values)
+        values = east if len(np.unique(east)) == len(np.unique(values)) else values
+    return coordinate_labels(values).str.removesuffix(".0")
+
+
 def grid_axis(
     name: str, sizes: Mapping[str, int], coordinates: Sequence[Coordinate], memory: int
 ) -> Axis:
@@ -107,13 +129,19 @@ def grid_axis(
 
     A label does not depend on the order or direction of the dimensions, so files match by it.
     """
-    shape, cells = tuple(sizes.values()), math.prod(sizes.values())
-    if cells * BYTES_PER_CELL > memory:
+    if (cells := math.prod(sizes.values())) * BYTES_PER_CELL > memory:
         raise BudgetError(
             f"The coordinates of the {cells:,} grid cells of {name} take about "
             f"{cells * BYTES_PER_CELL / 1e6:,.0f} MB, and {memory / 1e6:,.0f} MB are free for "
             "opening it. Raise --memory."
         )
+    kinds = [(*c[:3], _score(c.name, c.attrs), _is_latitude(c.name, c.attrs)) for c in coordinates]
+    key = hashlib.sha256(pickle.dumps((list(sizes.items()), kinds))).digest()
+    return _GRIDS.get(key) or _GRIDS.setdefault(key, _cells(sizes, coordinates))
+
+
+def _cells(sizes: Mapping[str, int], coordinates: Sequence[Coordinate]) -> Axis:
+    shape = tuple(sizes.values())
 
     def positions(coordinate: Coordinate) -> np.ndarray:
         """Of each cell's value among the coordinate's, flattened."""
@@ -127,7 +155,7 @@ def grid_axis(
     def labels(chosen: Sequence[Coordinate]) -> pd.Index:
         parts = []
         for coordinate in sorted(chosen, key=lambda c: c.name):
-            values = coordinate_labels(np.ravel(coordinate.values)).str.removesuffix(".0")
+            values = _spelled(coordinate)
             cells = pa.array(f"{coordinate.name}=" + values, pa.large_string())
             parts.append(cells.take(positions(coordinate)))
         return as_index(pc.binary_join_element_wise(*parts, pa.scalar(" ", pa.large_string())))

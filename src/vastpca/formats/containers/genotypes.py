@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from vastpca.errors import InputError
 from vastpca.formats.containers.dense import named_ids
-from vastpca.formats.containers.nodes import Node
+from vastpca.formats.containers.nodes import Node, check_size
 from vastpca.formats.containers.vectors import (
     arrow_text,
     as_index,
@@ -46,6 +46,7 @@ def open_genotypes(root: Node, calls: Node, request: Request) -> Stored:
             f"The genotypes in {calls} have the dimensions {', '.join(dimensions)}, but ploidy "
             "must be the last. Open them with xarray, and pass the DataArray."
         )
+    check_size(str(calls), calls.shape[:2], request.memory)
     source = Dosages(calls.stored_source(request.absent_chunks), calls.shape[2])
     side, evidence = sample_side(dimensions)
     group = root[calls.path.rpartition("/")[0]]

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from vastpca.errors import InputError
-from vastpca.formats.containers.nodes import DEEPEST, LinkError, Node, Reader
+from vastpca.formats.containers.nodes import DEEPEST, Node, Reader, UnreadableError
 from vastpca.sources import locations
 from vastpca.sources.base import Source
 from vastpca.sources.hdf5 import hdf5_source
@@ -33,7 +33,7 @@ class Hdf5Node(Node):
                 remote = locations.is_url(self.location)
                 if remote or self.raw.get(name) is None:
                     remedy = "Give that file's URL" if remote else "Put that file back"
-                    raise LinkError(
+                    raise UnreadableError(
                         f"{name} of {self} is a link to {link.path} in {link.filename}, which "
                         f"cannot be followed. {remedy}."
                     )

@@ -1,5 +1,6 @@
 """One interface to the groups and arrays of HDF5, Zarr and NetCDF3, so each reader serves all."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,8 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from vastpca.errors import InputError
+from vastpca.errors import BudgetError, InputError
+from vastpca.formats.stored import Request
 from vastpca.sources import locations
 from vastpca.sources.arrays import REAL_KINDS
 from vastpca.sources.base import Source
@@ -20,10 +22,11 @@ U = TypeVar("U")
 Reader: TypeAlias = Callable[[Any], np.ndarray]  # of a slice of the first axis, or `...`
 
 DEEPEST = 16  # HDF5 links can form a cycle
+BYTES_PER_LINE = 16  # the least that a job keeps for each sample and feature
 
 
-class LinkError(InputError):
-    """A member of a group lies in a file that cannot be reached."""
+class UnreadableError(InputError):
+    """A member of a group cannot be opened, and may be the matrix that the user means."""
 
 
 class Sparse(NamedTuple):
@@ -175,21 +178,21 @@ class Node(ABC):
         with ThreadPoolExecutor(16) as pool:
             return list(pool.map(locations.carrying(function), items))
 
-    def children(self, broken: list[LinkError] | None = None) -> list[Self]:
-        """A group's members, less those of types that cannot be read, and `broken` links."""
+    def children(self, broken: list[UnreadableError] | None = None) -> list[Self]:
+        """A group's members that can be opened. `broken` collects the errors of matrices."""
 
         def child(name: str) -> Any:
             try:
                 return self.get(name)
             except InputError as error:
-                if broken is not None and isinstance(error, LinkError):
+                if broken is not None and isinstance(error, UnreadableError):
                     broken.append(error)
                 return None
 
         found = self.map(child, [] if self.is_array else self.names())
         return [node for node in found if node is not None]
 
-    def arrays(self, broken: list[LinkError] | None = None) -> Iterator[Self]:
+    def arrays(self, broken: list[UnreadableError] | None = None) -> Iterator[Self]:
         """Every array and sparse matrix at or below this node."""
         if self.is_array or self.sparse:
             yield self
@@ -237,8 +240,10 @@ class Node(ABC):
         """This array's stored numbers, unpacked and with NaN for those that mean "missing"."""
         return unpacked(stored, self.attrs, self._missing_values())
 
-    def source(self, absent_chunks: str = "error", axis: int = 0) -> Source:
-        """The values that a numeric array or a sparse matrix stands for. A vector is n x 1."""
+    def source(self, request: Request, axis: int = 0) -> Source:
+        """The values that a numeric array or a sparse matrix stands for."""
+        check_size(str(self), self.shape or (0,), request.memory, axis)
+        absent_chunks = request.absent_chunks
         if not self.sparse:
             return self.decoded(self.stored_source(absent_chunks, axis))
         from vastpca.sources.sparse import SparseSource, Vectors, damaged
@@ -254,8 +259,19 @@ class Node(ABC):
         if not _is_shape(shape):
             raise damaged(str(self), f"its shape is {shape}")
         indices, indptr = (node.stored_source(absent_chunks) for node in others)
-        vectors = Vectors(data.source(absent_chunks), indices, indptr)
+        vectors = Vectors(data.decoded(data.stored_source(absent_chunks)), indices, indptr)
         return SparseSource(str(self), vectors, (shape[0], shape[1]), format)
+
+
+def check_size(name: str, shape: Sequence[int], memory: int, axis: int = 0) -> None:
+    """Refuse a shape that cannot fit, before any vector as long as an axis is read."""
+    height, width = shape[axis], math.prod(shape) // max(shape[axis], 1)
+    if (least := BYTES_PER_LINE * (height + width)) > memory:
+        raise BudgetError(
+            f"{name} is {height:,} x {width:,}. A few numbers for each row and column take "
+            f"{least / 1e6:,.0f} MB, and {memory / 1e6:,.0f} MB are free. Check its shape, or "
+            "raise --memory."
+        )
 
 
 def _is_shape(shape: Any) -> bool:

@@ -51,7 +51,7 @@ def open_pandas_frame(root: Node, group: Node, request: Request) -> Stored:
     names = blocks[0][0].append([items for items, _ in blocks[1:]])
     order = names.get_indexer_for(read_labels(group["axis0"], request).unique())
     order, index = order[order >= 0], _index(group["axis1"], request)
-    sources = [values.source(request.absent_chunks) for _, values in blocks]
+    sources = [values.source(request) for _, values in blocks]
     source = select(stack(sources, 1), None, order)
 
     if 8 * source.shape[0] * source.shape[1] <= request.memory * MEMORY_SHARE:

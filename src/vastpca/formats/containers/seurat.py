@@ -33,7 +33,7 @@ def open_seurat(root: Node, request: Request) -> Stored:
         )
     matrix, (assay, slot) = matrices[dataset], dataset.split("/")
     check_matrix(str(matrix), matrix.shape, matrix.dtype)
-    source, group = matrix.source(request.absent_chunks), root[f"assays/{assay}"]
+    source, group = matrix.source(request), root[f"assays/{assay}"]
 
     def columns(table: Node | None) -> list[Node]:
         return [c for c in table.children() if c.name != "_index"] if table else []

@@ -41,7 +41,7 @@ def open_tenx(root: Node, request: Request) -> Stored:
         columns = {"id": "genes", "name": "gene_names"}
     else:
         raise InputError(f"{root} holds these genomes: {listing(groups)}. Name one with --dataset.")
-    source = group.source(request.absent_chunks)
+    source = group.source(request)
     cells = read_labels(group["barcodes"], request)
     features = pd.DataFrame(
         {

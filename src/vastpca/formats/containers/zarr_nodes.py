@@ -1,11 +1,13 @@
 """A Zarr store as a container."""
 
+import re
 import threading
 import warnings
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import zarr
 from zarr.abc.store import Store
 from zarr.core.buffer import default_buffer_prototype
@@ -14,7 +16,7 @@ from zarr.errors import NodeNotFoundError
 from zarr.storage import MemoryStore, StorePath, ZipStore
 
 from vastpca.errors import InputError
-from vastpca.formats.containers.nodes import Node, Reader
+from vastpca.formats.containers.nodes import Node, Reader, UnreadableError
 from vastpca.sources import locations
 from vastpca.sources.base import Source
 from vastpca.sources.zarr import ZarrSource
@@ -27,6 +29,7 @@ from vastpca.sources.zarr_stores import (
 )
 
 DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+MATRIX_SHAPE = re.compile(rb'"shape":\s*\[\s*\d+\s*,')
 _SETTINGS = threading.Lock()  # Warning filters and zarr's settings belong to the whole process.
 
 
@@ -74,7 +77,8 @@ def _open(store: Store, path: str, name: str) -> zarr.Array | zarr.Group | None:
     except NodeNotFoundError:
         return None
     except (ValueError, TypeError, KeyError) as error:
-        raise InputError(
+        is_matrix = any(MATRIX_SHAPE.search(found.to_bytes()) for found in documents.values())
+        raise (UnreadableError if is_matrix else InputError)(
             f"Cannot read the Zarr metadata of {name}: {locations.reason(error)}. "
             "Write it again with plain types and codecs."
         ) from None
@@ -112,9 +116,15 @@ class ZarrNode(Node):
         return self.raw.chunks[0] if is_regular(self.raw) else 1
 
     def _reader(self, absent_chunks: str) -> Reader:
-        # A lone 0 is a chunk of fill values, which zarr-python does not write.
-        is_lone = self.is_numeric and len(self.shape) == 1 and self.chunk_length == 1
-        if not (fill := absent_chunks == "fill" or is_lone):
+        fill = absent_chunks == "fill"
+        # A lone 0 is a chunk of fill values, which zarr-python does not write. It is accepted
+        # only where it fits among sorted coordinates.
+        if not fill and self.is_numeric and len(self.shape) == 1 and self.chunk_length == 1:
+            values = self.values("fill")
+            index = pd.Index(values.astype(np.float64))
+            if index.is_unique and (index.is_monotonic_increasing or index.is_monotonic_decreasing):
+                return values.__getitem__
+        if not fill:
             shard_indexes(self.raw, str(self), fill)
         array = checked_array(self.raw.store, self.raw.path, self.raw.metadata, str(self), fill)
         return lambda rows: np.asarray(array[rows])

@@ -136,7 +136,8 @@ class Dosages(View):
 
 def exact_integers(source: Source, name: str) -> Source:
     """The source, checked as it is read if its type has integers that would give wrong values."""
-    return _ExactIntegers(source, name) if source.dtype in ("i4", "i8", "u8") else source
+    is_needed = source.dtype in ("i4", "i8", "u8") and not isinstance(source, _ExactIntegers)
+    return _ExactIntegers(source, name) if is_needed else source
 
 
 class _ExactIntegers(View):
