@@ -193,7 +193,7 @@ def test_other_platforms_and_single_samples_project_by_symbol(tmp_path, saved, r
 
 @pytest.mark.parametrize("early", [True, False])
 def test_probes_meet_by_symbol_before_or_after_they_are_converted(tmp_path, opened, early):
-    new = array("b", [f"p{number}" for number in range(8)])
+    new = array("b", ["1_at", *(f"p{number}" for number in range(7))])
     files = [series(tmp_path, 1, OLD), series(tmp_path, 2, new)]
     sheets = [annot(tmp_path, 1, PROBES, SYMBOLS), annot(tmp_path, 2, new.columns, SYMBOLS[::-1])]
     how = {"match_by": "Gene symbol"} if early else {"join": "union"}
