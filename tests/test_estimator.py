@@ -110,3 +110,11 @@ def test_frames_pipelines_and_searches(capsys):
 def test_a_pickle_does_not_grow_with_the_samples():
     small, large = (len(pickle.dumps(vastpca.PCA(2).fit(matrix(n)))) for n in (50, 5000))
     assert large < small + 200
+
+
+def test_a_row_without_values_still_gets_scores():
+    X = np.random.default_rng(0).normal(size=(12, 4))
+    X[5] = np.nan
+    scores = vastpca.PCA(2, missing="mean").fit_transform(X)
+    assert not scores[5].any()
+    assert np.allclose(np.delete(scores, 5, 0), vastpca.PCA(2).fit_transform(np.delete(X, 5, 0)))

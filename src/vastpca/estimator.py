@@ -102,7 +102,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, and give the scores of `X`."""
         scores = self._fit(X)
-        return self.transform(X) if _is_lazy(X) else self._whitened(scores)
+        # The fit leaves out a sample that has no value, and every row needs its scores.
+        whole = _is_stored(X) or (not _is_lazy(X) and len(scores) == _num_rows(X))
+        return self._whitened(scores) if whole else self.transform(X)
 
     def transform(self, X: Any) -> Any:
         """The scores of `X`, after the fit's preprocessing."""
@@ -230,7 +232,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self._whitened(np.array(self._projected(X).values, dtype))
 
     def _projected(self, X: Any, dtype: Any = None) -> Scores:
-        given = {name: value for name, value in (self.options or {}).items() if name in _RESOURCES}
+        names = [*_RESOURCES, *["sheet"] * _is_stored(X)]  # Only ids tie a sheet to new samples.
+        given = {name: value for name, value in (self.options or {}).items() if name in names}
         record = self._record
         if dtype:
             record = Record(
@@ -254,7 +257,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         source = ArraySource(X) if is_dense else SparseArraySource(X.tocsr())
         for rows in cut(slice(0, n), max(int(_CELLS_AT_ONCE / p / (source.density or 1)), 256)):
             values = source.read(rows, slice(0, p), buffers["read"])
-            tile = make_tile(values, dtype, True, buffers["tile"], False)
+            tile = make_tile(values, dtype, True, buffers["tile"])
             scores[rows] = tile.standardized(standardization).times(loadings, buffers)
         return scores
 
@@ -296,6 +299,10 @@ def _is_stored(X: Any) -> bool:
     kinds = (("zarr", "Array"), ("h5py", "Dataset"), ("anndata", "AnnData"))
     item = items[0]
     return isinstance(item, str | os.PathLike) or any(is_instance(item, *kind) for kind in kinds)
+
+
+def _num_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
 
 
 def _is_lazy(X: Any) -> bool:

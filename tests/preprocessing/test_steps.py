@@ -6,7 +6,7 @@ from scipy import sparse, stats
 
 import vastpca
 from tests.lapack import assert_is_pca_of, expression, preprocessed
-from vastpca.errors import InputError
+from vastpca.errors import InputError, OptionError
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 either_shape = pytest.mark.parametrize("shape", [(150, 40), (30, 200)])
@@ -195,3 +195,12 @@ def test_binomial_scales_and_weights(shape):
         assert_allclose(result.project(frame), result.scores, atol=1e-8)
     with pytest.raises(InputError, match="dosages from 0 to 2"):
         vastpca.fit(frame - 1, 3, scale_by="binomial")
+
+
+def test_features_may_be_a_mask():
+    frame = counts(20, 12)
+    mask = frame.mean() > frame.mean().median()
+    for given in (mask, mask[::-1], mask.to_numpy(), mask.tolist()):
+        assert list(vastpca.fit(frame, 2, features=given).features) == list(frame.columns[mask])
+    with pytest.raises(OptionError, match="mask of 11 values"):
+        vastpca.fit(frame, 2, features=mask.to_numpy()[1:])

@@ -17,6 +17,7 @@ from vastpca.preprocessing.steps.standardize import needs_moments
 from vastpca.streaming.statistics import SampleRanges
 from vastpca.workflows.fit import check_shape
 from vastpca.workflows.job import Job
+from vastpca.workflows.preprocess import step_options
 
 _FILES_SHOWN = 50
 
@@ -72,7 +73,7 @@ class Inspection:
 
 def inspect(job: Job, values: bool) -> Inspection:
     """Only `values` costs a pass over the data."""
-    options = replace(job.options, features=job.feature_ids)
+    options = step_options(job)
     opened = Stage.of(job.dataset, job.passes())
     planned, passes = Preprocessing.preview(opened, options)
     check_shape(planned)

@@ -6,10 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
 
 from vastpca.collection.samples import without_empty_samples
 from vastpca.collection.scales import value_scales
-from vastpca.errors import InputError, listing
+from vastpca.errors import InputError, OptionError, listing
+from vastpca.options import Options
 from vastpca.preprocessing import Preprocessing, quality
 from vastpca.preprocessing.stage import Stage
 from vastpca.preprocessing.step import Described
@@ -27,7 +30,7 @@ def preprocess(
 
     `empty` are the positions of points that have no value, if a pass has found some.
     """
-    dataset, options = job.dataset, replace(job.options, features=job.feature_ids)
+    dataset, options = job.dataset, step_options(job)
     if empty is not None and not options.transpose:
         dataset = without_empty_samples(dataset, empty)
     stage, first = quality.filter_samples(Stage.of(dataset, job.passes(transaction))), None
@@ -55,6 +58,22 @@ def preprocess(
     steps = (*before, *preprocessing.steps)
     scales = scales_of(job, "" if dataset.logs is None else dataset.logs[0], options.log)
     return replace(preprocessing, steps=steps, earlier=earlier, value_scales=scales), stage
+
+
+def step_options(job: Job) -> Options:
+    """With `features` as ids, or as a Boolean array over the dataset's features."""
+    given, features = job.options.features, job.dataset.features
+    if given is None or isinstance(given, str) or infer_dtype(given) != "boolean":
+        return replace(job.options, features=job.feature_ids)
+    has_ids = isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex)
+    if has_ids and not given.index.equals(features):
+        return replace(job.options, features=list(given.index[given].astype(str)))
+    if len(given) != len(features):
+        raise OptionError(
+            f"features= is a mask of {len(given):,} values, and the data has {len(features):,} "
+            "features. Give a Series indexed by id, or a list of ids."
+        )
+    return replace(job.options, features=np.asarray(given, bool))
 
 
 def scales_of(job: Job, own_log: str, log: str | None) -> list[Any]:

@@ -30,8 +30,13 @@ class Selection(Step):
     def fit(cls, stage: Stage, options: Options) -> "Selection | None":
         if options.features is None:
             return None
-        have, wanted = stage.base.features.astype(str), pd.Index(options.features).unique()
-        keep = np.flatnonzero(have.isin(wanted))
+        have = stage.base.features.astype(str)
+        if isinstance(options.features, np.ndarray):  # a mask over the opened features
+            keep = np.flatnonzero(options.features[stage.columns])
+            wanted = have[keep]
+        else:
+            wanted = pd.Index(options.features).unique()
+            keep = np.flatnonzero(have.isin(wanted))
         if not keep.size:
             raise InputError(
                 f"None of the --features ({listing(wanted, 3)}) is in the data, whose features are "
