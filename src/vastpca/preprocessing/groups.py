@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vastpca.kernels.moments import Moments
-from vastpca.kernels.tiles import with_data
 from vastpca.preprocessing.stage import Stage
 from vastpca.sources.pieces import cut
 from vastpca.sources.views.transformed import strips
@@ -69,28 +68,30 @@ class GroupMoments(NamedTuple):
 def _sums(
     codes: np.ndarray, count: int, centre: np.ndarray, values: Any, samples: slice, features: slice
 ) -> tuple[np.ndarray, np.ndarray]:
-    from scipy.sparse import csr_array
-
-    groups, within = np.unique(codes[samples], return_inverse=True)
-    height, width = values.shape
-    members: Any = csr_array((np.ones(height), (within, np.arange(height))))
-    sums = np.zeros((width, 3, count))
-    sums[:, 0, groups] = np.bincount(within)
-
-    def add(cells: np.ndarray, columns: slice, by_group: Any) -> None:
-        if np.isnan(totals := by_group(cells)).any():
-            gaps = np.isnan(cells)
-            cells[gaps] = 0
-            sums[columns, 0, groups] -= by_group(gaps.astype(np.float64)).T
-            totals = by_group(cells)
-        sums[columns, 1, groups] += totals.T
-        sums[columns, 2, groups] += by_group(np.square(cells, out=cells)).T
-
+    """For `Passes.measure`: features x (count, total, squares) x groups."""
+    codes, (height, width) = codes[samples], values.shape
+    sums = np.zeros((count, width, 3))
+    sums[:, :, 0] = np.bincount(codes, minlength=count)[:, None]
     if isinstance(values, np.ndarray):
-        members, centre = members.toarray(), centre[features]
         for rows, columns in strips(values):
-            add(values[rows, columns] - centre[columns], columns, members[:, rows].dot)
+            _add_dense(
+                values[rows, columns] - centre[features][columns], codes[rows], sums[:, columns]
+            )
     else:
-        data = values.data.astype(np.float64)
-        add(data, slice(None), lambda cells: (members @ with_data(values, cells)).toarray())
-    return np.zeros(height), sums
+        from vastpca.kernels.jit import csr
+
+        values = values.tocsr()
+        csr.add_by_group(values.data, values.indices, values.indptr, codes.astype(np.intp), sums)
+    return np.zeros(height), sums.transpose(1, 2, 0)
+
+
+def _add_dense(cells: np.ndarray, codes: np.ndarray, sums: np.ndarray) -> None:
+    groups = np.unique(codes)
+    members = (groups[:, None] == codes).astype(np.float64)
+    if np.isnan(totals := members @ cells).any():
+        gaps = np.isnan(cells)
+        cells[gaps] = 0
+        sums[groups, :, 0] -= members @ gaps
+        totals = members @ cells
+    sums[groups, :, 1] += totals
+    sums[groups, :, 2] += members @ np.square(cells, out=cells)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vastpca.kernels.tiles import with_data
+from vastpca.sources.views.transformed import strips
 
 
 class Measures(NamedTuple):
@@ -22,21 +22,24 @@ class Measures(NamedTuple):
 
 def measure_block(values: Any, *_: slice) -> tuple[np.ndarray, np.ndarray]:
     """The three `Measures` as columns, for the rows and for the columns."""
-    is_dense = isinstance(values, np.ndarray)
-    cells = values if is_dense else values.data
+    if not isinstance(values, np.ndarray):
+        from vastpca.kernels.jit import csr
 
-    def sums(data: np.ndarray) -> list[np.ndarray]:
-        if is_dense:
-            dtype = np.int32 if data.dtype == bool else np.float64
-            return [data.sum(axis=axis, dtype=dtype) for axis in (1, 0)]
-        matrix = with_data(values, data.astype(np.float64, copy=False))
-        return [matrix @ np.ones(matrix.shape[1]), matrix.T @ np.ones(matrix.shape[0])]
+        measured = csr.measure(
+            values.data, values.indices, values.indptr, values.shape[values.format == "csr"]
+        )
+        return measured if values.format == "csr" else measured[::-1]
 
-    totals = sums(cells)
-    missing = [np.zeros(len(each)) for each in totals]
-    if np.isnan(totals[0]).any():
-        gaps = np.isnan(cells)
-        cells = np.where(gaps, 0, cells)
-        totals, missing = sums(cells), sums(gaps)
-    rows, columns = map(np.column_stack, zip(totals, sums(cells != 0), missing, strict=True))
-    return rows, columns
+    found = np.zeros((values.shape[0], 3)), np.zeros((values.shape[1], 3))
+    for place in strips(values):
+        cells = values[place]
+        gaps, zeros = np.isnan(cells), cells == 0
+        if has_gaps := gaps.any():
+            cells = np.where(gaps, 0, cells)
+        for measures, at, axis in zip(found, place, (1, 0), strict=True):
+            missing = gaps.sum(axis=axis, dtype=np.int32) if has_gaps else 0
+            n_zeros = zeros.sum(axis=axis, dtype=np.int32) if zeros.any() else 0
+            measures[at, 0] += cells.sum(axis=axis, dtype=np.float64)
+            measures[at, 1] += cells.shape[axis] - n_zeros - missing
+            measures[at, 2] += missing
+    return found

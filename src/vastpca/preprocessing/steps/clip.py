@@ -58,7 +58,9 @@ def _is_asked(options: Options) -> bool:
 
 
 def _clip(values: Any, low: np.ndarray, high: np.ndarray) -> None:
-    cells, at = (
-        (values, slice(None)) if isinstance(values, np.ndarray) else (values.data, values.indices)
-    )
-    np.clip(cells, low[at], high[at], out=cells)
+    if isinstance(values, np.ndarray):
+        np.clip(values, low, high, out=values)
+    else:
+        from vastpca.kernels.jit import csr
+
+        csr.clip_columns(values.data, values.indices, low, high)

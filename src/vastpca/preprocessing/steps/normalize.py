@@ -122,4 +122,6 @@ def _multiply_rows(values: Any, factors: np.ndarray) -> None:
     if isinstance(values, np.ndarray):
         values *= factors[:, None]
     else:
-        values.data *= np.repeat(factors, np.diff(values.indptr))
+        from vastpca.kernels.jit import csr
+
+        csr.multiply_rows(values.data, values.indptr, factors)
