@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import vastpca
+from vastpca.analysis.associate import false_discovery_rates
 from vastpca.errors import OptionError
 
 
@@ -98,3 +99,9 @@ def test_confounding(degenerate):
     counts = pd.crosstab(columns.plate, columns.sex)
     assert table.r2["plate", "sex"] == pytest.approx(stats.contingency.association(counts) ** 2)
     assert table.p["plate", "sex"] == pytest.approx(stats.chi2_contingency(counts).pvalue)
+
+
+def test_false_discovery_rates_are_scipys():
+    p_values = np.random.default_rng(0).random(200).round(2) ** 3  # with ties, 0 and 1
+    expected = stats.false_discovery_control(p_values)
+    np.testing.assert_allclose(false_discovery_rates(p_values), expected)

@@ -75,11 +75,12 @@ def confounding(
 
 
 def false_discovery_rates(p_values: ArrayLike) -> np.ndarray:
-    """Benjamini and Hochberg's q-values."""
-    from scipy.stats import false_discovery_control
-
+    """Benjamini and Hochberg's q-values. Importing `scipy.stats` for them would take a second."""
     p_values = np.asarray(p_values, dtype=np.float64)
-    return false_discovery_control(p_values) if p_values.size else p_values
+    falling, n = np.argsort(-p_values), len(p_values)
+    q_values = np.empty(n)
+    q_values[falling] = np.minimum.accumulate(p_values[falling] * n / np.arange(n, 0, -1))
+    return q_values
 
 
 def _variables(

@@ -63,6 +63,14 @@ class Variable(Selection):
         stage = stage.take(dimensions=np.linspace(0, p - 1, count).astype(int))
         return stage, 2 if options.variable_by == "seurat_v3" else 1
 
+    def apply(self, stage: Stage) -> Stage:
+        stage = super().apply(stage)
+        if stage.kept is None and stage.source.density is not None:
+            # Picking columns from sparse rows goes through all of them, so it is done once.
+            copy = stage.with_source(stage.passes.copied(stage.source))
+            return copy.with_moments(stage.known_moments)
+        return stage
+
 
 def _check_compatible(options: Options) -> None:
     by, within = options.variable_by, options.variable_within
