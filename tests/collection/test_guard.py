@@ -85,6 +85,7 @@ def statistics(frame):
             "adj.P.Val": p_values(),
             "B": rng.normal(-3, 2, 120),
         },
+        "capitals": {"LOG2FOLDCHANGE": change, "LFCSE": rng.random(120), "PADJ": p_values()},
         "contrast": {"ko_vs_ctrl_log2FC": change, "ko_vs_ctrl_FDR": p_values()},
         "summaries": {"Average": frame.mean(axis=1).round(2), "SD": frame.std(axis=1).round(2)},
         "in French": {"Moyenne": frame.mean(axis=1).round(3), "Ecart": frame.std(axis=1).round(3)},
@@ -108,6 +109,7 @@ def test_statistics_and_annotations_are_no_samples(read, kind, names, extra):
     for parts in ([frame, others], [others, frame]):
         assert_matrix(read(pd.concat(parts, axis=1), sep=";"), frame.T)
     assert all(name in " ".join(read.dataset.notes) for name in others)
+    assert_allclose(read.dataset.feature_sheet[list(others)], others)
     across = pd.concat([frame, others], axis=1).T.rename_axis("sample")
     assert_matrix(read(across, samples="rows"), frame.T)
 
@@ -296,6 +298,7 @@ def write_samples(folder, path, header):
 @pytest.mark.parametrize(("path", "header"), QUANTIFIERS.items(), ids=range(len(QUANTIFIERS)))
 def test_a_file_of_one_sample_names_it(read, tmp_path, path, header):
     assert_matrix(read(write_samples(tmp_path, path, header)), table().T)
+    assert not {"TPM", "tpm", "RPKM"} & set(read.dataset.feature_sheet)
 
 
 def test_files_of_one_sample_with_unknown_columns_ask_which(read, tmp_path):

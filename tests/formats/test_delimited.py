@@ -221,6 +221,7 @@ REFUSED = {
     r"line 2,001: a quote": long_table(float).replace("g1999", '"g').replace("g2001", '"g"'),
     r"'1,234' .* thousands": "gene\ta\tb\ng1\t1,234\t12\ng2\t5,678\t7\n",
     r"'1.234,5' .* thousands": "gene;a;b\ng1;1.234,5;1,5\ng2;2.000,5;7\n",
+    r"column 3 \(s1\) is named like.*'0 mg'": long_table("{} mg".format, 20),
     r"'12%'": "gene,a,b\ng1,12%,1\ng2,13%,7\n",
     r"line 1 could be a header or data": "time,10,20,30\na,1.5,2.5,3.5\nb,4.5,5.5,6.5\n",
     r"could be a header or data: it has g1, 1.5, oops": "g1,1.5,oops\ng2,2.5,3\ng3,4,5\n",

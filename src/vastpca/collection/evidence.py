@@ -264,6 +264,7 @@ def _single_lines(
     aside |= alien & (_beside(alien) | by_text)
     while (more := in_company & ~aside & (apart | accompanied | _beside(aside))).any():
         aside |= more
+    aside |= ~patterned & ~follows & np.r_[False, aside[:-1]] & np.r_[aside[1:], False]
 
     found = Findings()
     for n, name in enumerate(names):

@@ -43,6 +43,7 @@ _TOTALS = {
     for spell in (str.lower, str.upper, str.title, str.capitalize)
 }
 _NOT_FEATURES = pa.array(names.COUNTERS | _TOTALS, pa.large_string())
+_MEASURES = "other measures"
 _OTHER = {"rows": "columns", "columns": "rows"}
 
 
@@ -58,7 +59,7 @@ def guarded(
     `count_samples` counts the ids that a sheet lists, and `known` are a fit's features: neither
     is set aside. `inherited` options come from that fit, and need not apply to these inputs.
     """
-    guard = _Guard(options, count_samples, known, alone=len(members) == 1)
+    guard = _Guard(options, count_samples, known, len(members))
     members = [guard.follow_options(member) for member in members]
     members = _check_options(members, options, inherited)
     members = [guard.check_samples(guard.check_features(member)) for member in members]
@@ -71,10 +72,14 @@ class _Guard:
     options: Options
     count_samples: Callable[[pd.Index], int]
     known: pd.Index | None
-    alone: bool
+    n_inputs: int
     # The files of a platform share one index of features, and must go on sharing it. Each entry
     # holds its original, so that the id is not used again.
     _shared: dict[tuple[object, ...], tuple[object, object]] = field(default_factory=dict)
+
+    @property
+    def alone(self) -> bool:
+        return self.n_inputs == 1
 
     def _once(self, original: object, key: object, make: Callable[[], Any]) -> Any:
         if (id(original), key) not in self._shared:
@@ -112,8 +117,9 @@ class _Guard:
             return member
         counters, totals = self._once(labels, "suspects", partial(_counters_and_totals, labels))
         found = Findings(dict.fromkeys(counters, "read counters"))
-        if member.stored.corner is not None:
+        if member.stored.is_parsed:
             _check_totals(member, totals, found)
+        if member.stored.corner is not None:
             lines = _ends(len(labels))
             some = labels[lines].tolist()
             if suspects := evidence.outsiders(some):
@@ -137,7 +143,7 @@ class _Guard:
         labels, is_table = member.samples.labels, member.stored.corner is not None
         if labels is None or len(labels) < 2 or self._is_chosen(member, member.axis):
             return member
-        if not is_table and member.axis == "rows":
+        if not member.stored.is_parsed and member.axis == "rows":
             return member
         lines = _ends(len(labels))
         some = labels[lines].tolist()
@@ -182,7 +188,7 @@ class _Guard:
         if len(chosen := counts or measures) != 1:
             raise self._which_column(member, measures or header)
         others = [n for n, name in enumerate(header) if name not in chosen]
-        return self._settled(member, member.axis, Findings(dict.fromkeys(others, "annotations")))
+        return self._settled(member, member.axis, Findings(dict.fromkeys(others, _MEASURES)))
 
     def check_repeated_header(self, members: Sequence[Member]) -> None:
         """Files with the same few unlike columns hold one sample each, whatever the names are."""
@@ -226,11 +232,14 @@ class _Guard:
         positions, other = np.array(sorted(aside)), _OTHER[axis]
         old, across = getattr(stored, axis), getattr(stored, other)
         lines = stored.source if axis == "rows" else transpose(stored.source)
-        kept = [n for n in positions if aside[n] not in ("p-values", "measures of quality")]
-        kept = list(positions) if len(positions) - len(kept) <= 2 else kept
-        is_small = len(kept) <= MOST_UNCHOSEN and 8 * len(kept) * lines.shape[1] <= MOST_KEPT_BYTES
+        # What is there for each sample says nothing about the features.
+        per_sample = {"measures of quality", _MEASURES}
+        per_sample |= {"p-values"} if list(aside.values()).count("p-values") > 2 else set()
+        kept = [n for n in positions if aside[n] not in per_sample]
+        size = 8 * len(kept) * lines.shape[1] * self.n_inputs
+        is_small = len(kept) <= MOST_UNCHOSEN and size <= MOST_KEPT_BYTES
         # Only a table has been read already; elsewhere this would be a pass over the data.
-        if kept and is_small and stored.corner is not None:
+        if kept and is_small and stored.is_parsed:
             columns = _read(lines, np.array(kept), None)
             table = pd.DataFrame(dict(enumerate(map(_narrowed, columns))))
             table = pd.concat([across.annotations, table], axis=1)

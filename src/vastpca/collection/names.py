@@ -57,14 +57,21 @@ COUNTERS = frozenset(
 )
 COUNTER_PREFIXES = ("__", "X__", "Unassigned_")  # of the others that those programs may add
 
+_KNOWN = STATISTICS | MEASURES | QUALITIES | COVARIATES | FILLERS
 _WORD = re.compile(r"iBAQ|m/z|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 _DIGITS = re.compile(r"\d+")
 
 
 @lru_cache(maxsize=4096)
 def words(name: str) -> frozenset[str]:
-    """In lower case: log2FoldChange has log, 2, fold and change."""
-    return frozenset(word.lower() for word in _WORD.findall(name))
+    """In lower case: log2FoldChange has log, 2, fold and change, and TXSTART has tx and start."""
+    return frozenset(part for word in _WORD.findall(name) for part in _parts(word.lower()))
+
+
+@lru_cache(maxsize=4096)
+def _parts(word: str) -> tuple[str, ...]:
+    splits = ((word[:n], word[n:]) for n in range(2, len(word) - 1) if word not in _KNOWN)
+    return next((pair for pair in splits if _KNOWN.issuperset(pair)), (word,))
 
 
 def is_numbered(name: str) -> bool:

@@ -46,8 +46,10 @@ class Producer(NamedTuple):
 
 
 _PRODUCERS = (
-    Producer("salmon", "name length effectivelength tpm numreads", values="numreads"),
-    Producer("kallisto", "targetid length efflength estcounts tpm", values="estcounts"),
+    Producer("salmon", "name length effectivelength tpm numreads", ids="name", values="numreads"),
+    Producer(
+        "kallisto", "targetid length efflength estcounts tpm", ids="targetid", values="estcounts"
+    ),
     Producer("RSEM", "length effectivelength expectedcount tpm fpkm", values="expectedcount"),
     Producer("STAR", "unstranded strandedfirst strandedsecond", values="unstranded"),
     Producer("PLINK raw", "fid iid pat mat sex phenotype", "rows", ids="iid"),
@@ -188,7 +190,8 @@ def propose(
     """`table` has the first cells of each column, as text. Few of its columns are looked at."""
     choice, producer = choose(names, *request.patterns), producer_of(names)
     copies = old_row_numbers(names, table)
-    others = {n for n, kind in enumerate(kinds) if kind == WORDS} | named_annotations(names)
+    named = named_annotations(names)
+    others = {n for n, kind in enumerate(kinds) if kind == WORDS} | named
     applied, ids = set(choice.applied), None
     for option in ("sample_labels", "feature_labels"):
         if ids is None and getattr(request, option) in names:
@@ -220,6 +223,9 @@ def propose(
         )
     unchosen = everything - others - set(values)
     skipped = unchosen if len(unchosen) > MOST_UNCHOSEN else set()
+    if len(values) == 1 and (choice.wanted or (producer and producer.values)):
+        # The other numbers in a file of one sample, such as its TPM, are not true of the rest.
+        skipped = {n for n in everything - {*values} if kinds[n] == NUMBERS and n not in named}
     if producer and producer.samples == "rows":  # PLINK's --recode AD adds one for each variant.
         skipped |= {n for n in values if names[n].endswith("_HET") and not choice.wanted}
         values = [n for n in values if n not in skipped]

@@ -53,6 +53,11 @@ class Stored:
     # The options, and the patterns of --columns and --ignore-columns, that the reader has used.
     applied: frozenset[str] = frozenset()
 
+    @property
+    def is_parsed(self) -> bool:
+        """Whether opening has read all the values, so that more looks at them cost little."""
+        return bool(self.empty)
+
     def without(self, axis: str, positions: np.ndarray, reason: str) -> "Stored":
         """A copy that lacks these labelled rows or columns, and has a note that names them."""
         whole: Axis = getattr(self, axis)

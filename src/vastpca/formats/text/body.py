@@ -238,7 +238,8 @@ class Parser:
         is_habit = is_habit and any(block.full for block in blocks)
         if not is_habit or self.dialect.delimiter == " " or any(b.writes_gaps for b in blocks):
             raise self._misshapen(short[0])
-        if short[-1].line == lines.number - 1 and not lines.ends_in_newline:
+        is_cut = not lines.ends_in_newline or len(short[-1].cells) == 1
+        if is_cut and short[-1].line == lines.number - 1:
             raise self._misshapen(short[-1])
 
     def _misshapen(self, row: Row) -> InputError:

@@ -38,6 +38,7 @@ from vastpca.formats.text.numeric_ids import (
 MOST_LEVELS = 4  # rows of a header
 PCL_ROWS = ("AID", "EWEIGHT", "EORDER")  # below the header; they describe the samples
 MAGE_TAB = re.compile(r"(hybridi[sz]ation|scan|assay|normali[sz]ation|sample|extract)(name)?ref")
+_WITH_UNIT = re.compile(r"[-+]?[\d.,]+ ?[^\W\d]{1,5}(/\w+)?")
 # STAR's ReadsPerGene.out.tab has no header. These are the names that the GDC gives its columns.
 STAR_HEADER = ["gene_id", "unstranded", "stranded_first", "stranded_second"]
 
@@ -117,6 +118,7 @@ def _lower_levels(rows: list[list[str]]) -> list[list[str]]:
             over = [top for top, *rest in below if not is_text(rest) and any(map(is_numeral, rest))]
             # One word throughout, such as ND, may stand for missing values in a row of data.
             is_named = not row[0] or names_ids(row[0]) or plain(row[0]).startswith("unit")
+            is_named = is_named or bool(MAGE_TAB.fullmatch(plain(rows[0][0])))
             if not over or not all(map(is_word, over)) or not (is_named or len(set(over)) > 1):
                 break
         levels.append(row)
@@ -227,16 +229,29 @@ def _starts_with_ids(
     )
 
 
+def _has_units(columns: Columns, position: int, first: list[str]) -> bool:
+    if 2 * sum(map(bool, map(_WITH_UNIT.fullmatch, first))) <= len(first):
+        return False
+    own, *others = (re.sub(r"\d+", "#", columns.names[n]) for n in (position, *columns.numeric))
+    return own in others
+
+
 def _check_annotations(
     name: str, columns: Columns, kinds: list[str], rows: Axis, empty: np.ndarray, request: Request
 ) -> None:
     """Refuse a column that was taken for text by its first rows, but holds mostly numbers."""
-    if rows.annotations is None or columns.producer:
+    if rows.annotations is None:
         return
     settled = named_annotations(columns.names) | choose(columns.names, *request.patterns).unwanted
     for position, (_, column) in zip(columns.annotations, rows.annotations.items(), strict=True):
         if position in settled or kinds[position] != WORDS or column.dtype.kind in "if":
             continue
+        if _has_units(columns, position, column.iloc[:HEAD_LINES].dropna().tolist()):
+            raise InputError(
+                f"{name}, {columns.describe(position)} is named like the columns of values, but "
+                f"has cells such as {column.dropna().iloc[0]!r}. Write plain numbers, or pass "
+                f"--ignore-columns {shlex.quote(columns.names[position])} if it is not data."
+            )
         column = column.drop(empty if position == 0 else [])  # Titles stand in the first.
         spread = column.iloc[:: 1 + len(column) // 10_000].dropna()
         if strays := cells.stray_words([*column.iloc[:HEAD_LINES].dropna(), *spread]):
