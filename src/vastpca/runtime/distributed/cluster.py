@@ -22,6 +22,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import dask
+import numpy as np
 from dask.task_spec import Task, TaskRef
 from distributed import Client, Future, KilledWorker, span
 
@@ -264,7 +265,7 @@ class _PassGraph:
     def on(self, places: list[str]) -> tuple[dict[Any, Task], list[Any], Any]:
         """The tasks, the key of each partition, and the key of the result."""
         # The task holds the pass's operand, so it enters the graph once, not once a partition.
-        tasks = {self._operand: Task(self._operand, pickle.loads, pickle.dumps(self._shared))}
+        tasks = {self._operand: _sealed(operator.getitem, [self._shared], 0)(self._operand)}
         operand, merge, leaves = TaskRef(self._operand), _sealed(remote.run_merge), []
         for index, (rows, place) in enumerate(zip(self._partitions, places, strict=True)):
             self._moves[index] += place != self._places[index]
@@ -301,7 +302,9 @@ def _sealed(function: Callable[..., Any], *args: Any) -> Callable[..., Task]:
 
     A module that is missing is then the task's error. Otherwise it would kill the worker.
     """
-    load = Task(None, pickle.loads, pickle.dumps(partial(function, *args)))
+    buffers: list[pickle.PickleBuffer] = []
+    header = pickle.dumps(partial(function, *args), 5, buffer_callback=buffers.append)
+    load = Task(None, partial(pickle.loads, header, buffers=list(map(np.asarray, buffers))))
     return lambda key, *more: Task(key, operator.call, load, *more)
 
 

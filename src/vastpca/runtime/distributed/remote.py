@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import dask
+import numpy as np
 from distributed import Reschedule, get_client, get_worker, secede
 
 from vastpca.runtime import machine
@@ -50,23 +51,27 @@ class Pickled:
     enter one package by different modules can leave it half loaded for good.
     """
 
-    def __init__(self, payload: bytes, submits_tasks: bool) -> None:
-        self._payload, self.submits_tasks = payload, submits_tasks
+    def __init__(self, header: bytes, buffers: list[np.ndarray], submits_tasks: bool) -> None:
+        self._header, self._buffers, self.submits_tasks = header, buffers, submits_tasks
 
     @classmethod
     def of(cls, value: Any) -> "Pickled":
-        pickler = _Pickler(file := io.BytesIO())
+        """Arrays stay apart from the header, so that Dask can send them without copies."""
+        buffers: list[pickle.PickleBuffer] = []
+        pickler = _Pickler(file := io.BytesIO(), protocol=5, buffer_callback=buffers.append)
         pickler.dump(value)
-        return cls(file.getvalue(), pickler.submits_tasks)
+        arrays = [np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers]
+        return cls(file.getvalue(), arrays, pickler.submits_tasks)
 
-    def __reduce__(self) -> tuple[type, tuple[bytes, bool]]:
-        return Pickled, (self._payload or cloudpickle.dumps(self._value), self.submits_tasks)
+    def __reduce__(self) -> tuple[type, tuple[bytes, list[np.ndarray], bool]]:
+        return Pickled, (self._header, self._buffers, self.submits_tasks)
 
     def load(self) -> Any:
         with _UNPICKLING:
-            if self._payload:
-                self._value = pickle.loads(self._payload)
-                self._payload = b""  # It may hold a matrix that the caller had in memory.
+            if not hasattr(self, "_value"):
+                # As received, they lie at any offset in one message. Kernels need them aligned.
+                self._buffers = [buffer.copy() for buffer in self._buffers]
+                self._value = pickle.loads(self._header, buffers=self._buffers)
         return self._value
 
 
