@@ -78,6 +78,14 @@ class TestInputs:
         ]
         assert resolve_inputs(inputs, options) == inputs
 
+    def test_the_folder_of_a_manifest_is_no_pattern(self, tmp_path):
+        for folder in ("run[1]", "run1"):
+            (tmp_path / folder).mkdir()
+            np.save(tmp_path / folder / "x.npy", np.eye(2))
+        (tmp_path / "run[1]/files.csv").write_text("path\n*.npy\n")
+        (given,) = resolve_inputs(None, Options.of(manifest=tmp_path / "run[1]/files.csv"))
+        assert given.item == str(tmp_path / "run[1]/x.npy")
+
     def test_a_nested_list_is_one_matrix(self, opened):
         assert_array_equal(dense(opened([[1, 2], [3, None]]).source), [[1, 2], [3, np.nan]])
 
