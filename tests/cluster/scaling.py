@@ -28,8 +28,21 @@ def serve(folder, address):
     class Handler(SimpleHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
 
-        def copyfile(self, source, _):
-            self.connection.sendfile(source)
+        def do_GET(self):
+            path = Path(self.translate_path(self.path))
+            if not path.is_file():
+                self.send_error(404)
+                return
+            size, asked = path.stat().st_size, self.headers.get("Range", "")
+            first, _, last = asked.removeprefix("bytes=").partition("-")
+            start = int(first) if first else max(size - int(last or size), 0)
+            stop = min(int(last) + 1, size) if first and last else size
+            self.send_response(206 if asked else 200)
+            self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{size}")
+            self.send_header("Content-Length", str(stop - start))
+            self.end_headers()
+            with path.open("rb") as file:
+                self.connection.sendfile(file, start, stop - start)
 
         def log_message(self, *_):
             pass

@@ -194,7 +194,7 @@ def _located(data: Any) -> Any:
     if isinstance(data, str | os.PathLike):
         return absolute(data)
     if isinstance(data, dict) and "path" in data:
-        return data | {"path": _located(data["path"])}
+        return data | {key: _located(data[key]) for key in ("path", "feature_sheet") if key in data}
     return [_located(item) for item in data] if isinstance(data, list | tuple) else data
 
 
@@ -237,6 +237,7 @@ def _scratch_parent(options: Options, runtime: Runtime) -> str | None:
 
 def _locations(inputs: list[Input], options: Options) -> list[str]:
     named = [*(given.item for given in inputs), *options.paths(*READ_OPTIONS)]
+    named += [given.feature_sheet for given in inputs]
     return [item for item in named if isinstance(item, str)]
 
 
