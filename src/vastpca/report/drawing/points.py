@@ -76,17 +76,17 @@ class Points:
         order = seeded_rng().permutation(np.arange(self._n_fitted, dtype=np.int32)[rows])
         if self._n_fitted < self._n:
             self._draw_projected(ax, points[self._n_fitted :], size)
-        order = order[np.argsort(~self._behind[order], kind="stable")]
-        points, colors, markers = points[order], self._color[order], self._markers[order]
-        if len(points) > MAX_POINTS:
+        order = np.concatenate([order[self._behind[order]], order[~self._behind[order]]])
+        if len(order) > MAX_POINTS:
             self._notes.append(
-                f"Density of {len(points):,} {self._noun}s: darker is denser, on a log scale."
+                f"Density of {len(order):,} {self._noun}s: darker is denser, on a log scale."
             )
             if self._shape_key:
                 self._notes.append("A density has no shapes.")
                 self._shape_key = []
-            draw_density(ax, points, colors, self._rgba)
+            draw_density(ax, points[: self._n_fitted], order, self._color, self._rgba)
             return
+        points, colors, markers = points[order], self._color[order], self._markers[order]
         crowded = len(points) > _MAX_VECTOR_POINTS
         for marker in np.unique(markers):
             at = markers == marker
@@ -194,8 +194,10 @@ def seeded_rng() -> np.random.Generator:
     return np.random.default_rng(0x5CA77E2)
 
 
-def draw_density(ax: Axes, points: np.ndarray, colors: np.ndarray, rgba: np.ndarray) -> None:
-    """Opacity follows the logarithm of a cell's count; its colour is that of its last point.
+def draw_density(
+    ax: Axes, points: np.ndarray, order: np.ndarray, colors: np.ndarray, rgba: np.ndarray
+) -> None:
+    """A cell has the colour of its last point in `order`, and is more opaque the more it holds.
 
     A blend of their colours would be one that the legend does not have.
     """
@@ -211,9 +213,9 @@ def draw_density(ax: Axes, points: np.ndarray, colors: np.ndarray, rgba: np.ndar
 
     cell = cell_of_each(_CELLS)
     counts = np.bincount(cell, minlength=_CELLS**2)
-    last = np.zeros(_CELLS**2, int)
-    np.maximum.at(last, cell, np.arange(len(cell)))
-    pixels = rgba[colors[last]]
+    last = np.zeros(_CELLS**2, np.int32)
+    np.maximum.at(last, cell[order], np.arange(len(order), dtype=np.int32))
+    pixels = rgba[colors[order[last]]]
     pixels[:, 3] = (counts > 0) * (0.1 + 0.9 * (np.log1p(counts) / np.log1p(counts.max())) ** 1.5)
 
     (left, bottom), (right, top) = low, low + extent
@@ -229,7 +231,7 @@ def draw_density(ax: Axes, points: np.ndarray, colors: np.ndarray, rgba: np.ndar
     image.sticky_edges.y.clear()
 
     coarse = cell_of_each(_COARSE_CELLS)
-    isolated = np.bincount(coarse)[coarse] <= _ISOLATED
+    isolated = np.flatnonzero((np.bincount(coarse) <= _ISOLATED)[coarse])
     x, y = points[isolated].T
     ax.scatter(x, y, s=3, c=rgba[colors[isolated]], linewidths=0, rasterized=True)
 

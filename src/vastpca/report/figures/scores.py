@@ -94,7 +94,8 @@ def pairs(
     if len(chosen) == 1:
         only = scores(record, chosen[0] + 1, color=color, shape=shape, palette=palette, ax=ax)
         return np.array([[only]])
-    points, values = Points(record, color, shape, palette), columns_of(record, "scores", chosen)
+    points = Points(record, color, shape, palette)
+    values = [record.column("scores", index) for index in chosen]
     side = len(chosen) - 1
     inches = fixed_width(ax) or max(2.1 * side + 0.5, 4.8)
     grid, beside = panels(ax, (side, side), (inches, inches))
@@ -102,7 +103,7 @@ def pairs(
         if column > row:
             axes.set_axis_off()
             continue
-        xy = values[:, [column, row + 1]]
+        xy = np.column_stack([values[column], values[row + 1]])
         points.draw(axes, xy, size=24)
         if ellipses:
             points.draw_ellipses(axes, xy)

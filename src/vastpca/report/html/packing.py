@@ -30,7 +30,7 @@ def pack_rounded(values: np.ndarray, bits: int) -> Packed:
     if bits == 32 or not len(values) or values.min() == values.max():
         return pack_numbers(values, "f4")
     scale = 2 * float(np.median(np.abs(values)) or np.abs(values).mean())
-    compressed = np.arcsinh(values / np.float64(scale))
+    compressed = np.arcsinh(values / scale)
     levels, start = 2**bits, float(compressed.min())
     step = (float(compressed.max()) - start) / levels
     codes = np.minimum((compressed - start) / step, levels - 1)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from matplotlib.figure import Figure
@@ -76,6 +77,8 @@ def write_report(
     with writing(path, overwrite) as file:
         record = _compact(record)
         shown = annotated(record, sheet, codes)
+        if shown is not record:
+            shown = _compact(shown)
         contents = _contents(shown, Commands(record, sheets, codes, label_by, projection))
         with file.open("w", encoding="utf-8", errors="replace") as stream:
             stream.writelines(_template().generate(contents, title=title))
@@ -90,7 +93,18 @@ def _compact(record: Record) -> Record:
     ids = pd.Index(record.arrays["sample"][:], dtype="string[pyarrow]")
     compact.arrays = {**record.arrays, "sample": ids}
     _free_memory(record)
+    # For most uses of a table indexed by them, pandas would make Python strings of them again.
+    compact.sheet = compact.sheet.reset_index(drop=True)
     return compact
+
+
+def _compact_outliers(record: Record) -> pd.DataFrame:
+    table = outliers(record)
+    table.index = pd.RangeIndex(len(table))
+    if record.n_samples > MAX_POINTS:
+        floats = dict.fromkeys(table.select_dtypes("float"), np.float32)
+        table = table.astype(floats | {"reason": "category"})
+    return table
 
 
 def _free_memory(record: Record) -> None:
@@ -117,7 +131,8 @@ def _contents(record: Record, commands: Commands) -> dict[str, Any]:
     _free_memory(record)
     associations = associate(record)
     _free_memory(record)
-    flagged = outliers(record)
+    flagged = _compact_outliers(record)
+    _free_memory(record)
     strong = strong_associations(associations)
     color = next(iter(strong.variable), None)
     pictures = _pictures(
@@ -125,13 +140,15 @@ def _contents(record: Record, commands: Commands) -> dict[str, Any]:
     )
     used = sum(len(picture.wide) + len(picture.narrow) for picture in pictures.values())
     worst = worst_outliers(flagged)
+    found = findings(record, associations, flagged, commands.overlay)
+    _free_memory(record)
     return {
         "record": record,
         "most_rows": _MAX_ROWS,
         "size": size_of(record),
         "point": point_noun(record),
         "dimension": dimension_noun(record),
-        "findings": findings(record, associations, flagged, commands.overlay),
+        "findings": found,
         "explorer": explorer(record, commands, flagged, strong, _PAGE_BYTES - used),
         "pictures": pictures,
         "components": _component_table(record, strong, commands.label_by),
@@ -139,7 +156,7 @@ def _contents(record: Record, commands: Commands) -> dict[str, Any]:
         "sheet_notes": associations.attrs["notes"],
         "measured": _measured_table(record.sheet),
         "n_outliers": len(worst),
-        "outliers": flagged.iloc[worst[:_MAX_ROWS]],
+        "outliers": flagged.iloc[worst[:_MAX_ROWS]].set_axis(record.samples[worst[:_MAX_ROWS]]),
         "outliers_command": commands.outliers(),
         "inputs": [str(Part(**part)) for part in record.attrs["inputs"]],
         "steps": list(Preprocessing.of(record).describe()),

@@ -1,5 +1,6 @@
 """The report's sentences: its findings and its methods."""
 
+from copy import copy
 from itertools import groupby
 
 import numpy as np
@@ -72,7 +73,7 @@ def _projected(projection: Record) -> list[str]:
 
 
 def _filter(axis: str, rule: str, kept: int, left_out: int) -> str:
-    return f"{short(rule, 200)} left out {left_out:,} of {kept + left_out:,} {axis}."
+    return f"{left_out:,} of {kept + left_out:,} {axis} were left out: {short(rule, 200)}."
 
 
 def _batches(record: Record) -> list[str]:
@@ -118,8 +119,9 @@ def _sheet(record: Record, associations: pd.DataFrame) -> list[str]:
 
 
 def _confounded(record: Record, associations: pd.DataFrame) -> list[str]:
-    followed = record.sheet[strong_associations(associations).variable.unique()[:10]]
-    pairs, sentences = confounding(Record(record.arrays, record.attrs, followed)), []
+    followed = copy(record)
+    followed.sheet = record.sheet[strong_associations(associations).variable.unique()[:10]]
+    pairs, sentences = confounding(followed), []
     for degree, consequence in (("fully", "cannot be told"), ("partly", "are hard to tell")):
         named = [
             f"{_quoted(pair.variable)} with {_quoted(pair.other)}"
