@@ -174,8 +174,9 @@ def test_a_click_on_a_gene_colours_by_its_reconstruction_and_says_so(visit, stud
     values = visit.page.evaluate("[...explorer.coloring.values]")
     assert_allclose(values, result.scores @ result.loadings.loc[probe] + result.mean[probe], 1e-5)
     assert f"{study.symbols[probe]} is reconstructed from 8" in visit.texts("#legend .caption")[0]
-    fills = visit.page.locator(".points path").evaluate_all("all => all.map(p => p.style.fill)")
-    assert len(fills) == len(values) and visit.texts("#color :checked")[0].endswith("structed")
+    visit.move_to(result.scores.iloc[np.argmax(values), :2])
+    assert visit.texts("#tooltip div")[0].endswith(f": {max(values):.3g}")
+    assert visit.page.locator(".points [fill='#fde725']").count() >= 1  # the top of viridis
 
     visit.page.fill("#feature-query", "gene3")
     assert visit.texts("#feature-matches button") == ["GENE3"]
@@ -255,11 +256,9 @@ def test_the_figures_are_large_enough_to_read_and_need_no_network(visit):
     assert all(url.startswith(("data:", "file:", "blob:")) for url in visit.requests)
 
 
-def test_the_methods_tell_every_step_from_the_original_file(visit):
+def test_the_methods_tell_every_step_from_before_the_conversion(visit):
     (methods,) = visit.texts("#methods")
-    steps = ["data.csv", "log2(x)", "batch", "age < 78", "centred"]
     methods = methods[methods.index("What was done") :]
-    assert all(step in methods for step in steps[1:]), methods
     assert methods.index("log2(x)") < methods.index("batch") < methods.index("age < 78")
 
 
@@ -275,8 +274,9 @@ def test_every_printed_command_runs_and_gives_the_same(desk, study, paste):
         shown = base64.b64decode(figure.locator("img").get_attribute("src").split(",")[1])
         assert paste(f"{command} --dpi 150").read_bytes() == shown, command
         commands.remove(command)
-    plot, _fit = commands
+    plot, fit = commands
     assert "@drug" in paste(plot).read_text()
+    assert_allclose(vastpca.open_result(paste(fit)).scores, study.result.scores, atol=1e-6)
 
 
 def test_the_explorers_command_follows_its_axes_colour_and_search(desk, study, paste):

@@ -27,7 +27,8 @@ MAX_COMPONENTS = 200
 TOP_FEATURES = 15
 _MAX_PROJECTED, _MAX_COLUMNS, _MAX_LOADINGS, _MAX_FLOAT64 = 5000, 100, 1_100_000, 20_000
 _COLUMN_BYTES = 3_000_000
-_REST_NAME_BYTES, _REST_SCORE_BYTES, _REST_BITS = 7_000_000, 4_000_000, 9
+_REST_NAME_BYTES, _REST_SCORE_BYTES, _REST_BITS = 10_000_000, 4_000_000, 9
+_REST_EXTRA_BYTES = 5_000_000  # Or the names of a million would crowd out the later components.
 _BITS = (32, 16, 14, 12, 11, 10, 9, 8, 7)  # that a score may take
 _LEADING, _LEADING_BITS = 10, 12
 
@@ -86,6 +87,7 @@ def explorer(
     }
     caveats = []
     if len(rows) < record.n_samples:
+        budget += _REST_EXTRA_BYTES
         caveats.append(_add_rest(data, record, rows, np.isin(worst, rows).all()))
     if overlay and overlay.n_samples > _MAX_PROJECTED:
         caveats.append(

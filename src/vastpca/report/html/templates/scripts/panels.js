@@ -40,7 +40,7 @@ function showSelection(data, rows, select, colorBy) {
   if (!rows.length) return show(byId("selection"));
   const table = (delimiter) => delimited(annotatedRows(data, rows), delimiter);
   const selected = maskOf(data, rows);
-  const [headings, ...listed] = annotatedRows(data, rows.slice(0, MAX_LISTED), 4);
+  const [headings, ...listed] = annotatedRows(data, rows.slice(0, MAX_LISTED), 6);
   const tableRow = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, short(cell, 80))));
   show(byId("selection"),
     html("h3", {}, `${counted(rows.length, data.noun)} selected`),

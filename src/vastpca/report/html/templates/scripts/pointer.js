@@ -36,7 +36,7 @@ function showTooltip(data, { plot, coloring }, row) {
   show(tooltip,
     html("strong", {}, short(data.names[row], 60)),
     coloring.values && line(coloring.title, rounded(coloring.values[row])),
-    columns.slice(0, COLUMNS_ON_HOVER).map((column) => line(column.name, cellOf(column, row, 4))));
+    columns.slice(0, COLUMNS_ON_HOVER).map((column) => line(column.name, cellOf(column, row, 6))));
   // Above or below the point, wherever there is more room, and never past the sides.
   const { width, height } = plot.frame;
   const left = Math.min(plot.x[row] + 12, width - tooltip.offsetWidth);
