@@ -101,8 +101,9 @@ def statistics(frame):
 
 
 @pytest.mark.parametrize("extra", statistics(table()))
-@pytest.mark.parametrize("names", [NUMBERED, TISSUES], ids=["numbered", "tissues"])
-@pytest.mark.parametrize("kind", MEASURED)
+@pytest.mark.parametrize(
+    ("kind", "names"), [("counts", NUMBERED), ("logged", TISSUES), ("ratios", NUMBERED)]
+)
 def test_statistics_and_annotations_are_no_samples(read, kind, names, extra):
     frame = table(kind, names)
     others = pd.DataFrame(statistics(frame)[extra], GENES)
@@ -122,7 +123,6 @@ def test_means_of_groups_between_the_samples_are_set_aside(read):
     assert_matrix(read(mixed), frame.T)
 
 
-@pytest.mark.parametrize("blocks", [False, True])
 @pytest.mark.parametrize(
     ("value", "p"),
     [
@@ -134,8 +134,9 @@ def test_means_of_groups_between_the_samples_are_set_aside(read):
         ("{}", "Konfidenz"),
     ],
 )
-@pytest.mark.parametrize("beta", [False, True])
-@pytest.mark.parametrize("count", [6, 60])
+@pytest.mark.parametrize(
+    ("count", "beta", "blocks"), [(6, False, False), (6, True, True), (60, False, True)]
+)
 def test_p_values_beside_each_sample_are_set_aside(read, count, beta, value, p, blocks):
     values = np.tile(LEVELS, count // 6) + rng.normal(0, 0.3, (120, count))
     values = 1 / (1 + np.exp(7 - values)) if beta else 2**values

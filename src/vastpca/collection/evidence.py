@@ -125,8 +125,8 @@ def among_samples(names: Sequence[str], values: Values, breaks: Sequence[int]) -
     found = Findings()
     found.aside = dict.fromkeys(_p_values(names, values), "p-values")
     stems = _choose_family(names, values, found)
-    if not found.measures:
-        rest = [n for n in range(len(names)) if n not in found.aside and values.count[n]]
+    rest = [n for n in range(len(names)) if n not in found.aside and values.count[n]]
+    if rest and not found.measures:
         runs = np.searchsorted(sorted(breaks), rest, "right")
         accompanied = _beside(np.isin(np.arange(len(names)), list(found.aside)))
         by_text = np.isin(rest, breaks) | np.isin(np.add(rest, 1), breaks)

@@ -23,9 +23,9 @@ from vastpca.collection import evidence, names
 from vastpca.collection.evidence import Findings, Values
 from vastpca.collection.orientation import Member, command
 from vastpca.errors import InputError, OptionError, listing
-from vastpca.formats.columns import MOST_UNCHOSEN, choose
 from vastpca.formats.stored import Axis, Stored
 from vastpca.formats.text.cells import TEXT, distinct_names, texts
+from vastpca.formats.text.columns import MOST_UNCHOSEN, choose
 from vastpca.formats.text.numeric_ids import NO_IDS
 from vastpca.kernels.buffers import Buffers
 from vastpca.options import Options, flag
@@ -409,8 +409,12 @@ def _examined(source: Source, rows: np.ndarray) -> np.ndarray:
     """These rows, in a few strips of columns from the first to the last."""
     strip = min(STRIP, source.shape[1], max(8, 250_000 // len(rows)))
     starts = np.linspace(0, source.shape[1] - strip, STRIPS).astype(int)
-    values = _read(source, rows, np.unique(starts[:, None] + np.arange(strip)))
-    return np.where(np.abs(values) < 1e150, values, np.nan)  # Their squares must not overflow.
+    return _moderate(_read(source, rows, np.unique(starts[:, None] + np.arange(strip))))
+
+
+def _moderate(values: np.ndarray) -> np.ndarray:
+    """Without the values whose squares would overflow."""
+    return np.where(np.abs(values) < 1e150, values, np.nan)
 
 
 def _narrowed(numbers: np.ndarray) -> np.ndarray:
@@ -443,7 +447,7 @@ def _check_totals(member: Member, totals: list[int], found: Findings) -> None:
     axis, labels = _OTHER[member.axis], member.features
     assert labels is not None
     samples = np.arange(min(member.source.shape[0], max(4, 500_000 // len(labels)), 32))
-    values = _read(member.source, samples, None).T
+    values = _moderate(_read(member.source, samples, None)).T
     others = np.delete(values, totals, axis=0), np.delete(values, [*totals, *found.aside], axis=0)
     last = np.delete(np.arange(len(labels)), member.stored.empty.get(axis, []))[-1:]
     for n in totals:

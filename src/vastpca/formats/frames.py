@@ -15,15 +15,6 @@ import pandas as pd
 import pyarrow as pa
 
 from vastpca.errors import BudgetError, InputError, listing
-from vastpca.formats.columns import (
-    BOOLEANS,
-    NUMBERS,
-    WORDS,
-    Columns,
-    choose,
-    named_annotations,
-    propose,
-)
 from vastpca.formats.stored import Axis, Request, Stored
 from vastpca.formats.text.body import Gaps, collect_rows
 from vastpca.formats.text.cells import (
@@ -35,6 +26,15 @@ from vastpca.formats.text.cells import (
     names_ids,
     plain,
     stray_words,
+)
+from vastpca.formats.text.columns import (
+    BOOLEANS,
+    NUMBERS,
+    WORDS,
+    Columns,
+    choose,
+    named_annotations,
+    propose,
 )
 from vastpca.formats.text.layout import HEAD_LINES
 from vastpca.kernels.buffers import Buffers
@@ -170,7 +170,7 @@ def _streamed(name: str, format: str, parts: Iterator[pd.DataFrame], request: Re
 
 
 def _inferred(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.infer_objects() if (frame.dtypes == np.dtype(object)).any() else frame
+    return frame.infer_objects() if np.dtype(object) in set(frame.dtypes.tolist()) else frame
 
 
 class _Head(Sequence[Sequence[str]]):
@@ -189,10 +189,10 @@ class _Head(Sequence[Sequence[str]]):
 def _proposal(name: str, frame: pd.DataFrame, request: Request) -> Columns:
     """The index is column 0, as it is in a CSV file."""
     corner = _index_name(frame.index)
-    names = ["" if corner is None else str(corner), *_as_text(frame.columns)]
+    names = ["" if corner is None else str(corner), *_as_text(frame.columns).tolist()]
     top = frame.iloc[:HEAD_LINES]
     table = _Head(lambda n: top.iloc[:, n - 1] if n else top.index, len(names))
-    kinds = [WORDS, *(_kind(frame, n, dtype) for n, dtype in enumerate(frame.dtypes))]
+    kinds = [WORDS, *_kinds(frame)]
     settled = named_annotations(names) | choose(names, *request.patterns).unwanted
     for position, kind in enumerate(kinds):
         if kind == WORDS and position and position not in settled:
@@ -238,18 +238,22 @@ def _after_index(columns: Columns, frame: pd.DataFrame) -> Columns:
     )
 
 
-def _kind(frame: pd.DataFrame, position: int, dtype: Any) -> str:
-    if dtype == np.dtype(object):
-        found = pd.api.types.infer_dtype(frame.iloc[:, position])
-        return {"boolean": BOOLEANS, "empty": NUMBERS}.get(found, WORDS)
-    return BOOLEANS if dtype.kind == "b" else NUMBERS if dtype.kind in REAL_KINDS else WORDS
+def _kinds(frame: pd.DataFrame) -> list[str]:
+    by_code = dict.fromkeys(REAL_KINDS, NUMBERS) | {"b": BOOLEANS}
+    types = frame.dtypes.tolist()
+    kinds = [by_code.get(dtype.kind, WORDS) for dtype in types]
+    for position in (n for n, kind in enumerate(kinds) if kind == WORDS):
+        if types[position] == np.dtype(object):
+            found = pd.api.types.infer_dtype(frame.iloc[:, position])
+            kinds[position] = {"boolean": BOOLEANS, "empty": NUMBERS}.get(found, WORDS)
+    return kinds
 
 
 def _values(frame: pd.DataFrame, columns: Columns) -> np.ndarray:
     positions = columns.numeric - 1
     is_run = positions[-1] - positions[0] == len(positions) - 1
     numbers = frame.iloc[:, slice(positions[0], positions[-1] + 1) if is_run else positions]
-    types = set(numbers.dtypes)
+    types = set(numbers.dtypes.tolist())
     if all(isinstance(dtype, np.dtype) and dtype.kind in REAL_KINDS for dtype in types):
         return numbers.to_numpy(np.result_type(*types))
     plain_types = (getattr(dtype, "numpy_dtype", np.dtype(np.float64)) for dtype in types)

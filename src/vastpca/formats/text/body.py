@@ -21,7 +21,6 @@ from numpy.typing import DTypeLike
 from pyarrow import csv
 
 from vastpca.errors import InputError, OutputError, listing
-from vastpca.formats.columns import Columns
 from vastpca.formats.stored import Axis, Request
 from vastpca.formats.text.cells import (
     FALSE,
@@ -33,6 +32,7 @@ from vastpca.formats.text.cells import (
     typed_arrow,
     undefused,
 )
+from vastpca.formats.text.columns import Columns
 from vastpca.formats.text.layout import is_comment, padded, trimmed
 from vastpca.formats.text.lines import Block, Lines, Row
 from vastpca.sources import locations

@@ -7,7 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from vastpca.errors import InputError, listing
-from vastpca.formats.columns import (
+from vastpca.formats.stored import Axis, Request, Stored
+from vastpca.formats.text import cells
+from vastpca.formats.text.body import Dialect, not_data, read_body
+from vastpca.formats.text.cells import MISSING, is_numeral, is_text, is_word, names_ids, plain
+from vastpca.formats.text.columns import (
     BOOLEANS,
     NUMBERS,
     WORDS,
@@ -17,10 +21,6 @@ from vastpca.formats.columns import (
     producer_of,
     propose,
 )
-from vastpca.formats.stored import Axis, Request, Stored
-from vastpca.formats.text import cells
-from vastpca.formats.text.body import Dialect, not_data, read_body
-from vastpca.formats.text.cells import MISSING, is_numeral, is_text, is_word, names_ids, plain
 from vastpca.formats.text.layout import DELIMITERS, HEAD_LINES, TableHead, find_layout
 from vastpca.formats.text.lines import Lines
 from vastpca.formats.text.numeric_ids import (

@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import replace
 
 from vastpca.errors import InputError
-from vastpca.formats.columns import Columns
 from vastpca.formats.stored import Axis, Request, Stored
 from vastpca.formats.text.body import read_body
 from vastpca.formats.text.cells import distinct_names, typed_frame
+from vastpca.formats.text.columns import Columns
 from vastpca.formats.text.layout import padded, trimmed
 from vastpca.formats.text.lines import Lines
 

@@ -79,7 +79,7 @@ class Columns:
     def numeric(self) -> np.ndarray:
         return np.delete(np.arange(len(self.names)), [*self.text, *self.skipped])
 
-    @property
+    @cached_property
     def labels(self) -> pd.Index:
         return pd.Index(texts(self.renamed or [self.names[position] for position in self.numeric]))
 
