@@ -33,9 +33,13 @@ def encode_frame(frame: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:
 
 def decode_frame(content: np.ndarray, about: Mapping[str, Any]) -> pd.DataFrame:
     """The frame, indexed by position. Its text stays in Arrow."""
-    table = pa.ipc.open_file(pa.py_buffer(content)).read_all()
-    text = dict.fromkeys([pa.string(), pa.large_string()], TEXT)
-    frame = table.to_pandas(types_mapper=text.get, self_destruct=True, use_threads=False)
+    text, columns = dict.fromkeys([pa.string(), pa.large_string()], TEXT), {}
+    # A column at a time, so that the sheet is never held in both Arrow's form and pandas'.
+    for at in range(len(about["columns"])):
+        only = pa.ipc.IpcReadOptions(included_fields=[at], use_threads=False)
+        table = pa.ipc.open_file(pa.py_buffer(content), options=only).read_all()
+        columns[at] = table.to_pandas(types_mapper=text.get, use_threads=False).iloc[:, 0]
+    frame = pd.DataFrame(columns, copy=False)
     frame.index, frame.columns = pd.RangeIndex(about["rows"]), about["columns"]
     return frame
 
