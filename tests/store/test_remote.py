@@ -24,7 +24,7 @@ from tests.store.records import begin, fill, publish, value_at
 from vastpca.cli.main import main
 from vastpca.errors import InputError, OutputError
 from vastpca.runtime.processes import this_process
-from vastpca.sources import locations
+from vastpca.sources import locations, retries
 from vastpca.store.paths import StorePath
 
 X = np.random.default_rng(0).normal(size=(40, 6))
@@ -72,7 +72,7 @@ def server(tmp_path, monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(locations, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(retries, "PAUSES", (0, 0, 0))
     state.options = {"key": "dummy-id", "secret": "dummy-secret", "endpoint_url": state.url}
     state.files = fsspec.filesystem("s3", **state.options)
     state.bucket = f"s3://{uuid.uuid4().hex}"

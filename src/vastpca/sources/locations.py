@@ -4,12 +4,10 @@ All access to URLs goes through here, so that it gets the job's storage options,
 passing failure, sees no cached listing, and keeps secrets out of messages.
 """
 
-import errno
 import glob
 import io
 import os
 import re
-import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,6 +18,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 
 from vastpca.errors import InputError, VastPCAError
+from vastpca.sources.retries import with_retries
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store
@@ -33,13 +32,6 @@ _REMOTE_VERSIONS = ("ETag", "etag", "generation", "LastModified", "Last-Modified
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 _SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|credential|connection|headers", re.I)
 _READ_AHEAD = 1 << 22
-
-PAUSES = (0.1, 0.5, 2.0)  # The seconds before each retry.
-# s3fs reports a server's internal error as EREMOTEIO, which only Linux has.
-_PASSING_CODES = ("EIO", "ESTALE", "EAGAIN", "EBUSY", "EREMOTEIO")
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
-# By name, because the HTTP and cloud libraries derive theirs from no common class.
-_PASSING_KINDS = ("ConnectionError", "TimeoutError", "PayloadError", "HTTPClientError")
 
 T = TypeVar("T")
 _storage_options: ContextVar[Mapping[str, Any]] = ContextVar("storage_options")
@@ -78,39 +70,6 @@ class _Carrying:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with using(self._options):
             return self._function(*args, **kwargs)
-
-
-def with_retries(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-    """Call a function, and again after each pause if storage or the network failed briefly."""
-    for pause in (*PAUSES, None):
-        try:
-            return function(*args, **kwargs)
-        except Exception as error:
-            if not may_retry(error, pause):
-                raise
-        time.sleep(pause or 0)
-    raise AssertionError("the last attempt returns or raises")
-
-
-def may_retry(error: BaseException, pause: float | None) -> bool:
-    """Whether the failure may pass. With no pause left, outer loops are told not to try either."""
-    if pause is None:
-        vars(error)["retried"] = True
-    chain = causes(error)  # Sources reword what their libraries raise.
-    return not any("retried" in vars(cause) for cause in chain) and any(
-        errno.errorcode.get(getattr(cause, "errno", None) or 0) in _PASSING_CODES
-        or getattr(cause, "status", None) in _PASSING_STATUSES
-        or any(kind.__name__.endswith(_PASSING_KINDS) for kind in type(cause).__mro__)
-        for cause in chain
-    )
-
-
-def causes(error: BaseException) -> list[BaseException]:
-    """The error and those behind it, the earliest last."""
-    chain = [error]
-    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
-        chain.append(cause)
-    return chain
 
 
 def is_url(location: Location) -> bool:

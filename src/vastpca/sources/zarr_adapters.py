@@ -1,25 +1,23 @@
 """Stores for zarr-python. They are apart from their users, because Zarr is slow to import."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, NoReturn, TypeVar
+from collections.abc import AsyncIterator
+from typing import Any, NoReturn
 
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 from zarr.storage import FsspecStore
 
-from vastpca.sources import locations
-
-T = TypeVar("T")
+from vastpca.sources.retries import with_async_retries
 
 
 class RetryingStore(FsspecStore):
     """A store under a URL, which repeats a failed request and not its whole task."""
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        return await _with_retries(super().get, key, prototype, byte_range)
+        return await with_async_retries(super().get, key, prototype, byte_range)
 
     async def exists(self, key: str) -> bool:
-        return await _with_retries(super().exists, key)
+        return await with_async_retries(super().exists, key)
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         list_dir = super().list_dir
@@ -27,19 +25,8 @@ class RetryingStore(FsspecStore):
         async def listed() -> list[str]:
             return [name async for name in list_dir(prefix)]
 
-        for name in await _with_retries(listed):
+        for name in await with_async_retries(listed):
             yield name
-
-
-async def _with_retries(function: Callable[..., Awaitable[T]], *args: Any) -> T:
-    for pause in (*locations.PAUSES, None):
-        try:
-            return await function(*args)
-        except Exception as error:
-            if not locations.may_retry(error, pause):
-                raise
-        await asyncio.sleep(pause or 0)
-    raise AssertionError("the last attempt returns or raises")
 
 
 class ChunkFiles(Store):

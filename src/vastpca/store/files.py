@@ -19,7 +19,8 @@ import pyarrow.csv
 
 from vastpca.errors import OptionError, OutputError, VastPCAError
 from vastpca.options import READ_OPTIONS
-from vastpca.sources.locations import causes, reason
+from vastpca.sources.locations import reason
+from vastpca.sources.retries import causes
 from vastpca.store.paths import sync_file
 from vastpca.store.record import Record
 
