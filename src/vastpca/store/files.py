@@ -121,7 +121,7 @@ def write_h5ad(adata: Any, path: FilePath, overwrite: bool = False) -> None:
         adata.strings_to_categoricals()
         with h5py.File(content := io.BytesIO(), "w") as file:
             anndata.io.write_elem(file, "/", adata)
-        partial.write_bytes(content.getbuffer())
+        partial.write_bytes(content.getvalue())
 
 
 def write_delimited(frame: pd.DataFrame, stream: Any, delimiter: str = "\t") -> None:
@@ -193,4 +193,4 @@ def _write_workbook(table: pa.Table, path: Path) -> None:
         for number, row in enumerate(zip(*(c.to_pylist() for c in table.columns), strict=True), 1):
             sheet.write_row(number, 0, row)
         workbook.close()
-    path.write_bytes(content.getbuffer())
+    path.write_bytes(content.getvalue())

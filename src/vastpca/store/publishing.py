@@ -89,7 +89,7 @@ class OutputTransaction:
                 with archive.open(f"{index}.npy", "w", force_zip64=True) as member:
                     np.save(member, array, allow_pickle=False)
         with write_errors(self.output):
-            self._checkpoint(key).write(content.getbuffer())
+            self._checkpoint(key).write(content.getvalue())
 
     def load_checkpoint(self, key: str) -> list[np.ndarray] | None:
         """What was saved under the key; None if it is absent or fails its checksum."""

@@ -26,7 +26,7 @@ def encode_frame(frame: pd.DataFrame) -> tuple[np.ndarray, dict[str, Any]]:
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
     with pa.ipc.new_file(sink := io.BytesIO(), table.schema, options=options) as file:
         file.write_table(table, max_chunksize=1 << 16)
-    content = np.frombuffer(sink.getbuffer(), np.uint8)
+    content = np.frombuffer(sink.getvalue(), np.uint8)
     names = [str(name) for name in frame.columns]
     return content, {"columns": names, "rows": len(frame), "crc32": zlib.crc32(content.data)}
 
