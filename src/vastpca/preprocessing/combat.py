@@ -38,10 +38,11 @@ def _shrunk(n: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> tuple[np.nd
     m, s2 = variance[known].mean(), variance[known].var(ddof=1)
     shape, rate = 2 + m**2 / s2, m + m**3 / s2
     variance = np.where(variance > 0, variance, m)
+    divisor, weight = n / 2 + shape - 1, spread * n
+    least, most = (squares / 2 + rate) / divisor, n * (mean - centre) ** 2 / 2 / divisor
     for _ in range(_MAX_ITERATIONS):
-        location = (spread * n * mean + variance * centre) / (spread * n + variance)
-        before = variance
-        variance = ((squares + n * (mean - location) ** 2) / 2 + rate) / (n / 2 + shape - 1)
+        shrinkage = variance / (weight + variance)  # of the mean, towards the prior's
+        before, variance = variance, least + most * shrinkage**2
         if np.abs(variance / before - 1).max() < _TOLERANCE:
             break
-    return location, variance
+    return mean + shrinkage * (centre - mean), variance

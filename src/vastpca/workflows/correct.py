@@ -4,6 +4,7 @@ Each comes with the steps that made it, so that a fit of it can take new data th
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -108,6 +109,10 @@ def _restored(record: Record, k: int) -> LowRank:
 def _after(record: Record, *steps: Step) -> Preprocessing:
     """The fit's steps that change the values themselves, and then these."""
     preprocessing = Preprocessing.of(record).before_filling().then(*steps)
+    if not preprocessing.earlier:
+        names = listing(part["name"] for part in record.attrs["inputs"])
+        origin = Described(f"The data was read from {names}.")
+        preprocessing = replace(preprocessing, steps=(origin, *preprocessing.steps))
     if not preprocessing.transposed:
         return preprocessing
     # Its steps were fitted across the other axis, so they can be told but not repeated.
