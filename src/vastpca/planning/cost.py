@@ -20,7 +20,7 @@ class Rates:
     memory: float = 10e9  # bytes a second
     decoding: float = 0.5e9  # bytes a second, from a disk and decompressed
     scratch: float = 1e9  # bytes a second, from a file too large for the page cache
-    sweep: float = 2e9  # values a second that are shifted, measured and centred by NumPy
+    sweep: float = 1e9  # values a second that are shifted, measured and centred by NumPy
     fresh_memory: float = 1e9  # bytes a second, into pages that the process has not used before
     loading_numba: float = 0.25  # seconds
     per_block: float = 3e-4  # seconds in Python
@@ -71,8 +71,8 @@ def seconds(
     parallel += (passes - 1) * copy.on_disk / (RATES.memory if cached else RATES.scratch)
     if source.density is None:
         # A narrow tile takes one quick sweep, but BLAS needs it widened again in every pass.
-        widening = passes * (not method.wide_registers) / 4
-        parallel += cells / RATES.sweep * (reads / 2 + widening if method.narrow else reads)
+        widening = passes * (not method.wide_registers) / 6
+        parallel += cells / RATES.sweep * (reads / 3 + widening if method.narrow else reads)
     block_bytes = size / method.long * partitioning.block_rows
     parallel += block_bytes * (
         reads * partitioning.n_partitions / RATES.memory + threads / RATES.fresh_memory
@@ -101,7 +101,9 @@ def seconds(
         parallel += 4 * (cells + partitioning.n_blocks * short**2) * short * flop
     elif method.krylov:
         parallel += (passes - 1) * gram_product(method.krylov.width)
-    serial = RATES.loading_numba * method.compiled + (passes - 1) * between_passes(method)
+    # A caller with arrays in memory is a session, which loads Numba once for several fits.
+    loading = RATES.loading_numba * method.compiled / (4 if source.in_memory else 1)
+    serial = loading + (passes - 1) * between_passes(method)
     return (
         serial
         + parallel
