@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import vastpca
 from tests.lapack import assert_is_pca_of, expression, preprocessed
 from vastpca.errors import AccuracyError
+from vastpca.planning import cost
 
 pytestmark = pytest.mark.usefixtures("small_blocks", "float32_first")
 
@@ -38,6 +41,7 @@ def test_restarts_reach_the_tolerance(narrow_and_streamed):
 
 def test_a_flat_spectrum_soon_goes_to_gram(monkeypatch):
     monkeypatch.setattr("vastpca.planning.planner._KRYLOV_RISK", 0)
+    monkeypatch.setattr(cost, "RATES", replace(cost.RATES, sweep=np.inf))  # Only arithmetic counts.
     monkeypatch.setattr("vastpca.planning.planner._WIDTHS", (16,))
     x = np.random.default_rng(0).standard_normal((3000, 300))
     assert vastpca.inspect(x, 5).plan.solver == "randomized"

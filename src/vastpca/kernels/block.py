@@ -29,9 +29,12 @@ class Standardization(NamedTuple):
 class Block(Protocol):
     """Preprocessed rows of the long x short matrix. Operands come in the block's dtype."""
 
-    rounding: tuple[np.ndarray, ...] | None
-    """Vectors over the rows and the columns, whose outer product bounds the variance of each
-    value's rounding error. None if the values are exact."""
+    @property
+    def rounding(self) -> tuple[np.ndarray, ...] | None:
+        """Vectors over the rows and the columns, or None if the values are exact.
+
+        Their outer product bounds the variance of each value's rounding error.
+        """
 
     def times(self, right: np.ndarray, buffers: Buffers) -> np.ndarray:
         """`block @ right`, as a new array."""

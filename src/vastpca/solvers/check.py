@@ -77,7 +77,9 @@ def measure(
         residuals[:rank] = residual + rounding + noise
         unmet |= residuals > goal.residual_limit
         singular_values[:rank], r_inverse[:rank, :rank] = spectrum[:rank], inverse / unit
-    return Triplets(singular_values, residuals, unmet, rank, r_inverse, coarse and unmet.any())
+    return Triplets(
+        singular_values, residuals, unmet, rank, r_inverse, coarse and bool(unmet.any())
+    )
 
 
 def _allowances(

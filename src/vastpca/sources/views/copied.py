@@ -8,7 +8,7 @@ import numpy as np
 
 from vastpca.kernels.buffers import Buffers
 from vastpca.sources.base import Source, Values, View
-from vastpca.sources.chunked import split_box, within
+from vastpca.sources.chunked import Box, split_box, within
 from vastpca.sources.pieces import concatenated, ordered_like
 from vastpca.sources.working_copy import COPIES, WorkingCopy
 
@@ -83,7 +83,7 @@ class Copied(View):
                 yield (_corners(kept), _corners(piece)), piece
 
     def _keep(self, copy: WorkingCopy, wanted: Rectangle, values: Any, buffers: Buffers) -> None:
-        def stored(piece: Rectangle) -> Any:
+        def stored(piece: Box) -> Any:
             return values if self.density is not None else _packed(values[piece], buffers)
 
         if self._overlaps(copy, wanted)[1].sum() > _cells(wanted) / 2:
