@@ -74,7 +74,7 @@ def test_the_same_command_adds_only_what_is_new(studies):
     convert("*.csv", log="log2", append=True)
     Path("c.later").rename("c.csv")
     assert [part.n_samples for part in convert("*.csv", log="log2", append=True).inputs] == [9]
-    assert "3 inputs are in the store already" in repr(convert("*.csv", append=True))
+    assert "Inputs already in the store (3)" in repr(convert("*.csv", append=True))
     assert_holds(np.log2(pd.concat(studies.values())))
     (2 * studies["b"]).to_csv("b.csv")
     with pytest.raises(InputError, match=r"b\.csv is in the store, and has changed"):

@@ -58,7 +58,7 @@ def _append(
 ) -> Conversion:
     _check_repeatable(record, options, given)
     inputs, known = _new_inputs(record, resolve_inputs(data, options))
-    notes = [f"{len(known):,} inputs are in the store already: {listing(known)}."] * bool(known)
+    notes = [f"Inputs already in the store ({len(known):,}): {listing(known)}."] * bool(known)
     if not inputs:
         return _conversion(record, (), notes)
     stored: Any = record.attrs["options"]
