@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import socket
 import tempfile
 import time
@@ -139,6 +140,7 @@ def main():
     idle.add_argument("--sizes", type=int, nargs="+", default=[2, 4, 8, 16, 32])
     idle.set_defaults(measure=overhead)
     settings = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the hosts are stopped too
     env = {"DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD": "forkserver"}
     with tempfile.TemporaryDirectory() as folder, Network(Path(folder), env) as network:
         network.scheduler()
