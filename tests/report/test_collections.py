@@ -68,7 +68,7 @@ def test_the_report_tells_of_filters_batches_and_projected_samples(atlas, tmp_pa
         assert "5 of 50 samples were left out" in page and 'id="measured"' in page
         before, after = map(float, re.search(r"held (.+?)% .* and (.+?)% after", page).groups())
         assert before > 10 > after
-        assert json.loads(re.search('application/json">(.+)</script>', page)[1])["fitted"] == 45
+        assert json.loads(re.search('"data" hidden>(.+)</div>', page)[1])["fitted"] == 45
         assert "result.plot.scores(color='tissue', overlay=overlay)" in page
 
 

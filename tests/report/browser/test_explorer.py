@@ -256,9 +256,10 @@ def test_the_figures_are_large_enough_to_read_and_need_no_network(visit):
     assert all(url.startswith(("data:", "file:", "blob:")) for url in visit.requests)
 
 
-def test_the_methods_tell_every_step_from_before_the_conversion(visit):
+def test_the_methods_tell_every_step_from_the_original_file(visit):
     (methods,) = visit.texts("#methods")
     methods = methods[methods.index("What was done") :]
+    assert methods.index("data.csv") < methods.index("log2(x)")
     assert methods.index("log2(x)") < methods.index("batch") < methods.index("age < 78")
 
 

@@ -48,7 +48,11 @@ class Commands:
     def plot_start(self, kind: str, **options: Any) -> str:
         """The command without its output."""
         sheets = [_absolute(sheet) for sheet in self.sheets]
-        given = {"sheet": sheets, "categorical": self.categorical, "label_by": self.label_by}
+        given: dict[str, Any] = {
+            "sheet": sheets,
+            "categorical": self.categorical,
+            "label_by": self.label_by,
+        }
         words = ["vastpca", "plot", _location(self.record), kind]
         for name, value in (options | given).items():
             if name == "components":

@@ -20,6 +20,7 @@ from vastpca.report.figures.loadings import strongest
 from vastpca.report.html.commands import Commands
 from vastpca.report.html.packing import Packed, pack_numbers, pack_rounded, pack_texts, packed_size
 from vastpca.report.wording import component_title, dimension_noun, point_noun, short
+from vastpca.runtime.machine import return_freed_memory
 from vastpca.store.record import Record
 
 MAX_POINTS = 200_000  # Of more, half as many are dots, and the rest a density.
@@ -65,7 +66,7 @@ def explorer(
     sheet = sheet.astype(dict.fromkeys(record.sheet.select_dtypes("category"), "category"))
     columns = _columns(sheet, list(followed.variable), commands)
     worst = worst_outliers(outliers)
-    data = {
+    data: dict[str, Any] = {
         "page": secrets.token_hex(4),
         "noun": noun,
         "names": pack_texts([name for each, some in parts for name in each.samples[some]]),
@@ -88,7 +89,7 @@ def explorer(
     caveats = []
     if len(rows) < record.n_samples:
         budget += _REST_EXTRA_BYTES
-        caveats.append(_add_rest(data, record, rows, np.isin(worst, rows).all()))
+        caveats.append(_add_rest(data, record, rows, bool(np.isin(worst, rows).all())))
     if overlay and overlay.n_samples > _MAX_PROJECTED:
         caveats.append(
             f"It shows {_MAX_PROJECTED:,} of the {overlay.n_samples:,} projected {noun}s."
@@ -138,6 +139,7 @@ def _add_scores(components: list[dict[str, Any]], parts: Parts, budget: int) -> 
 
 def _add_rest(data: dict[str, Any], record: Record, rows: np.ndarray, has_outliers: bool) -> str:
     """Add the names and first scores of the samples that are not dots, as far as they fit."""
+    return_freed_memory()
     rest = np.ones(record.n_samples, bool)
     rest[rows] = False
     count = int(rest.sum())
@@ -145,6 +147,7 @@ def _add_rest(data: dict[str, Any], record: Record, rows: np.ndarray, has_outlie
     dense = dense if len(dense) >= 2 else []
     for index, component in enumerate(dense):
         component["rest"] = pack_rounded(record.column("scores", index)[rest], _REST_BITS)
+    return_freed_memory()
     data["restNames"] = pack_texts(record.samples[rest], _REST_NAME_BYTES) if dense else None
     data["unnamed"] = 0 if data["restNames"] else count
     which = "every outlier" if has_outliers else "the furthest outliers"

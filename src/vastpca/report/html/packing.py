@@ -52,7 +52,7 @@ def pack_texts(texts: Sequence[object], limit: float = np.inf) -> Packed | None:
 
 
 def as_json(data: Any) -> str:
-    """JSON that cannot end the script element around it."""
+    """JSON without any character that HTML would take for markup."""
     return htmlsafe_json_dumps(data, allow_nan=False, separators=(",", ":"))
 
 

@@ -130,6 +130,7 @@ async function start() {
   addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((each) => (each.open = true)));
 
   const data = await unpacked(JSON.parse(byId("data").textContent));
+  byId("data").remove();
   const axes = data.components.filter((component) => component.scores);
   window.explorer = new Explorer({ ...data, axes, count: data.names.length });
 }
