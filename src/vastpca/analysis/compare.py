@@ -64,7 +64,7 @@ def compare(
             "correlation": correlations[pairs],
             "angle": np.degrees(np.arccos(np.abs(cosines[pairs]))),
             "in_span": (_cosines(ours, orth(theirs)) ** 2).sum(axis=1).clip(max=1),
-            "subspace_angle": [_largest_angle(ours, theirs, k + 1) for k in pairs[0]],
+            "subspace_angle": [_largest_angle(ours, theirs, k + 1) for k in range(len(cosines))],
         }
         table = pd.DataFrame(columns, names[0])
     table.attrs["notes"] = [
