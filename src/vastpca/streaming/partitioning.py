@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from typing import NamedTuple
 
 from vastpca.kernels.buffers import Buffers
@@ -64,10 +63,10 @@ class Partitioning:
     def read(self, source: Source, partition: slice, buffers: Buffers) -> Iterator[Values]:
         """The values of each block in turn, while the next ones are being fetched."""
         rectangles = [self.rectangle(rows) for rows in self.blocks(partition)]
-        for rectangle, following in zip_longest(rectangles, rectangles[1:]):
-            if following:
-                source.prefetch(*following)
-            yield source.read(*rectangle, buffers)
+        for index, (rows, columns) in enumerate(rectangles, 1):
+            if index < len(rectangles):
+                source.prefetch(*rectangles[index])
+            yield source.read(rows, columns, buffers)
 
     def rectangle(self, rows: slice) -> tuple[slice, slice]:
         """The samples and the features of a block."""
