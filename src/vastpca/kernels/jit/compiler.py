@@ -22,11 +22,12 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     The machine code is kept where Numba would keep it: beside the source, or else in the user's
     cache folder. Whatever is wrong with that place costs a compilation, and nothing more.
     """
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled: Any = numba.njit(nogil=True, error_model="numpy")(function)
     with suppress(RuntimeError, OSError):  # No folder is writable.
-        compiled._cache = stored = FunctionCache(function)
+        stored: Any = FunctionCache(function)
         stored._cache_file = _CheckedFiles(Path(stored.cache_path), function)
         stored._guard_against_spurious_io_errors = lambda: suppress(Exception)
+        compiled._cache = stored
     return compiled
 
 
