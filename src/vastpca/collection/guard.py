@@ -126,7 +126,9 @@ class _Guard:
                 values = Values(_examined(transpose(member.source), lines))
                 found.add(evidence.among_features(some, values, suspects), lines)
             # Among genes, a word is a covariate more often than not, even if its values pass.
-            look = names.look_of(labels) if found.odd and axis == "columns" else None
+            # But no covariate is there twice, as an array's control spots are.
+            once = found.odd and labels[labels.isin(labels[list(found.odd)])].is_unique
+            look = names.look_of(labels) if once and axis == "columns" else None
             if look and not look.of_samples and look.what != names.NUMBERED_FEATURES:
                 found.doubtful |= dict.fromkeys(found.odd, "not named like the genes")
                 found.odd = {}

@@ -26,7 +26,7 @@ from vastpca.streaming.profile import Profile, Standardizer
 from vastpca.streaming.reader import Reader, refuse_cell
 
 FLOAT64 = np.dtype(np.float64)
-_MAX_ITERATIONS, _TOLERANCE = 30, 1e-6  # of conjugate gradients
+_MAX_ITERATIONS, _TOLERANCE = 200, 1e-6  # of conjugate gradients
 _FACTOR_COPIES = 7
 
 
