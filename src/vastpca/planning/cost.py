@@ -21,6 +21,7 @@ class Rates:
     decoding: float = 0.5e9  # bytes a second, from a disk and decompressed
     scratch: float = 1e9  # bytes a second, from a file too large for the page cache
     sweep: float = 1e9  # values a second that are shifted, measured and centred by NumPy
+    link: float = 0.1e9  # bytes a second from a URL, which a worker's threads share
     fresh_memory: float = 1e9  # bytes a second, into pages that the process has not used before
     loading_numba: float = 0.25  # seconds
     per_block: float = 3e-4  # seconds in Python
@@ -61,9 +62,11 @@ def seconds(
     a_read = size / (RATES.memory if source.in_memory else RATES.decoding)
     reads = partitioning.reads(passes)
     if method.rechunked:
+        reads_of_chunks = 1.0
         parallel = a_read + size / RATES.decoding * (2 + reads)
     else:
-        parallel = a_read * reads * math.ceil(method.chunk_rows / partitioning.block_rows)
+        reads_of_chunks = reads * math.ceil(method.chunk_rows / partitioning.block_rows)
+        parallel = a_read * reads_of_chunks
     parallel += passes * partitioning.n_blocks * RATES.per_block
     copy = partitioning.copy
     parallel += (copy.in_memory + copy.on_disk) / RATES.fresh_memory
@@ -103,7 +106,8 @@ def seconds(
         parallel += (passes - 1) * gram_product(method.krylov.width)
     # A caller with arrays in memory is a session, which loads Numba once for several fits.
     loading = RATES.loading_numba * method.compiled / (4 if source.in_memory else 1)
-    serial = loading + (passes - 1) * between_passes(method)
+    fetching = source.remote * size * reads_of_chunks / RATES.link / workers
+    serial = loading + fetching + (passes - 1) * between_passes(method)
     return (
         serial
         + parallel
