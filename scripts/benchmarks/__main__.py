@@ -2,9 +2,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import collection, floors, interfaces, peers, remote, scale, variety
+from benchmarks import collection, floors, interfaces, peers, recipes, remote, scale, variety
 
-SUITES = (peers, remote, floors, variety, interfaces, collection, scale)
+SUITES = (peers, remote, floors, variety, interfaces, collection, recipes, scale)
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark", description="The default is peers.")
 suites = parser.add_subparsers(metavar="SUITE", required=True)

@@ -27,7 +27,7 @@ class _FitConvertProject(TypedDict, total=False):
     match_by: str | None
     """Match features by this column of the feature sheets, such as symbols."""
     manifest: str | PathLike[str] | None
-    """A table of inputs: a path column, and log, samples or dataset per file."""
+    """A table of inputs: path, and log, samples, dataset or feature_sheet."""
     join: Literal["intersection", "union"] | None
     """Which features a collection keeps."""
     duplicates: Literal["mean", "first", "most-variable"] | None

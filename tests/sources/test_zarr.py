@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec
 
 from tests.reading import DTYPES, assert_reads, numbers, opened, shapes_and_chunks, whole
-from vastpca.errors import InputError
+from vastpca.errors import BudgetError, InputError
 from vastpca.sources.zarr import ZarrSource
 
 X = numbers((40, 30))
@@ -114,6 +114,10 @@ def test_an_absent_chunk(tmp_path, storage):
 
 def test_a_vast_array_without_chunks_is_refused_at_once(tmp_path):
     zarr.create_array(tmp_path / "x", shape=(10**9, 10**9), chunks=(10, 10), dtype="f4")
+    with pytest.raises(BudgetError, match="1,000,000,000 x 1,000,000,000"):
+        opened(tmp_path / "x")
+    shape = (10**5, 10**5)
+    zarr.create_array(tmp_path / "x", shape=shape, chunks=(10, 10), dtype="f4", overwrite=True)
     with pytest.raises(InputError, match="c/0/0, c/0/1, c/0/2"):
         opened(tmp_path / "x")
 

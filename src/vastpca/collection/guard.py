@@ -43,6 +43,7 @@ _TOTALS = {
     for spell in (str.lower, str.upper, str.title, str.capitalize)
 }
 _NOT_FEATURES = pa.array(names.COUNTERS | _TOTALS, pa.large_string())
+_CONTROL_SPOTS = {"blank", "empty", "buffer", "spike"}
 _MEASURES = "other measures"
 _OTHER = {"rows": "columns", "columns": "rows"}
 
@@ -126,9 +127,9 @@ class _Guard:
                 values = Values(_examined(transpose(member.source), lines))
                 found.add(evidence.among_features(some, values, suspects), lines)
             # Among genes, a word is a covariate more often than not, even if its values pass.
-            # But no covariate is there twice, as an array's control spots are.
-            once = found.odd and labels[labels.isin(labels[list(found.odd)])].is_unique
-            look = names.look_of(labels) if once and axis == "columns" else None
+            # Unless the words are those of an array's control spots, which are features.
+            spots = any(names.words(labels[n]) & _CONTROL_SPOTS for n in found.odd)
+            look = names.look_of(labels) if found.odd and not spots and axis == "columns" else None
             if look and not look.of_samples and look.what != names.NUMBERED_FEATURES:
                 found.doubtful |= dict.fromkeys(found.odd, "not named like the genes")
                 found.odd = {}
