@@ -102,7 +102,8 @@ class DaskSource(Source):
         cut: Callable[..., Any],
     ) -> list[list[Any]]:
         """`cut(chunk, rows, columns)` for each part of a grid, where its chunk is computed."""
-        name, tasks = f"vastpca-read-{uuid.uuid4().hex}", {}
+        name = f"vastpca-read-{uuid.uuid4().hex}"
+        tasks: dict[Any, Task] = {}
         for (i, rows), (j, columns) in itertools.product(down, across):
             shape = tuple(e[at + 1] - e[at] for e, at in zip(self.edges, (i, j), strict=True))
             function = partial(_checked, cut, (i, j), shape, rows, columns)
@@ -111,7 +112,7 @@ class DaskSource(Source):
         graph = HighLevelGraph(
             {**needed.layers, name: tasks}, {**needed.dependencies, name: set(needed.layers)}
         )
-        keys = [[(name, i, j) for j, _ in across] for i, _ in down]
+        keys: list[Any] = [[(name, i, j) for j, _ in across] for i, _ in down]
         if self.client:
             return self.client.get(graph, keys)
         if self.on_cluster:

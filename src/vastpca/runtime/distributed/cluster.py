@@ -150,7 +150,9 @@ class ClusterRuntime(Runtime):
                     for future in earlier:
                         future.release()
                     waiting = dict(zip(waiting, futures, strict=False))
-                    callbacks = {future: partial(finished, i) for i, future in waiting.items()}
+                    callbacks: dict[Any, Any] = {
+                        f: partial(finished, i) for i, f in waiting.items()
+                    }
                     needed = [{worker} for worker in set(places)]
                     if found := self._wait(futures[-1], self._workers, needed, callbacks):
                         break
@@ -265,7 +267,8 @@ class _PassGraph:
     def on(self, places: list[str]) -> tuple[dict[Any, Task], list[Any], Any]:
         """The tasks, the key of each partition, and the key of the result."""
         # The task holds the pass's operand, so it enters the graph once, not once a partition.
-        tasks = {self._operand: _sealed(operator.getitem, [self._shared], 0)(self._operand)}
+        tasks: dict[Any, Task] = {}
+        tasks[self._operand] = _sealed(operator.getitem, [self._shared], 0)(self._operand)
         operand, merge, leaves = TaskRef(self._operand), _sealed(remote.run_merge), []
         for index, (rows, place) in enumerate(zip(self._partitions, places, strict=True)):
             self._moves[index] += place != self._places[index]
@@ -287,7 +290,7 @@ def _placed(
     """Each partition's home, if it lives. New partitions go by position, orphans to the idlest."""
     length, places = 2 * partitions[-1].stop, []
     load = Counter(dict.fromkeys(workers, 0))
-    load.update(home for home in homes if home in load)
+    load.update(home for home in homes if home and home in load)
     for rows, home in zip(partitions, homes, strict=True):
         if home is None:
             home = workers[(rows.start + rows.stop) * len(workers) // length]
