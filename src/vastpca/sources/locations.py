@@ -298,7 +298,10 @@ def zarr_store(location: Location, read_only: bool = True) -> "Store":
             location, options = f"zip://::{location}", {location.partition(":")[0]: options}
         from vastpca.sources.zarr_adapters import RetryingStore
 
-        return RetryingStore.from_url(location, options, read_only=read_only)
+        # Some fsspec releases let zipfile's KeyError through for a member that is absent.
+        absent = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+        allowed = (*absent, KeyError) if location.startswith("zip://") else absent
+        return RetryingStore.from_url(location, options, read_only, allowed)
     if read_only and Path(location).is_file() and zipfile.is_zipfile(location):
         return _zip_store(location, *fingerprint(location).values())
     return LocalStore(location, read_only=read_only)
