@@ -52,14 +52,19 @@ def test_reference_values(name, entry, variant, scheduler, data, request):
         **VARIANTS[variant] | needed_options(name, entry),
     )
     ends = [entry["first_sample"], entry["last_sample"]]
-    assert [str(label) for label in result.samples[[0, -1]]] == ends
+    loadings, samples = result.loadings, result.samples
+    if name.startswith("netcdf/"):  # The reference counts positions, and our ids are coordinates.
+        everywhere = vastpca.inspect(data / name).dataset
+        loadings = loadings.set_axis(everywhere.features.get_indexer(loadings.index))
+        samples = everywhere.samples.get_indexer(samples)
+    assert [str(label) for label in samples[[0, -1]]] == ends
     for array in ("explained_variance", "explained_variance_ratio"):
         floor = 1e-12 * reference[array][0]
         np.testing.assert_allclose(getattr(result, array), reference[array], 1e-5, floor)
     if "pc1_scores_first5" in reference:
         scores = np.array(reference["pc1_scores_first5"])
         np.testing.assert_allclose(result.scores["PC1"][:5], scores, atol=1e-5 * abs(scores).max())
-        top = result.loadings["PC1"].rename(str)[[reference["pc1_top_feature"]]].max()
+        top = loadings["PC1"].rename(str)[[reference["pc1_top_feature"]]].max()
         assert top == pytest.approx(reference["pc1_top_loading"], rel=1e-5)
 
 

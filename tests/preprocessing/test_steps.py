@@ -149,7 +149,7 @@ def test_measured_columns_filter_samples_and_then_features(shape, storage):
 @pytest.mark.parametrize("missing", ["mean", "drop", "error", "lowrank"])
 @pytest.mark.parametrize("transpose", [False, True])
 def test_a_point_without_values_is_left_out_of_an_array_too(missing, transpose):
-    x = counts(20, 12).to_numpy()
+    x = counts(20, 12).to_numpy(copy=True)
     x[3] = np.nan
     result = vastpca.fit(x.T if transpose else x, 2, missing=missing, transpose=transpose)
     assert_is_pca_of(result, preprocessed(np.delete(x, 3, axis=0)))
