@@ -17,6 +17,8 @@ def loess(x: np.ndarray, y: np.ndarray, span: float) -> np.ndarray:
     """The curve at each x. Each local fit takes the nearest `span` of the points."""
     from scipy.interpolate import CubicHermiteSpline
 
+    # Equal values stay together in the tree, so rounding error must not tell them apart.
+    x = x.round(11)
     ordered, distinct = np.sort(x), np.unique(x)
     if len(distinct) == 1:
         return np.full(len(x), y.mean())
