@@ -46,7 +46,6 @@ class Stored:
     grid: tuple[str, ...] = ()  # the names of a field's dimensions that are flattened into features
     platform: str | None = None  # GEO's id of the array, such as "GPL96"
     logged: str | None = None  # the log that the file says its values have had
-    history: tuple[str, ...] = ()  # sentences on how a store that vastpca wrote was made
     # For a plain table, whose layout is only the reader's proposal: the name above its ids, or "".
     corner: str | None = None
     breaks: tuple[int, ...] = ()  # for a plain table, the columns that follow an annotation
